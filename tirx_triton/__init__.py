@@ -1,0 +1,1 @@
+"""Compile TIRx kernels through Triton and launch them from PyTorch."""
