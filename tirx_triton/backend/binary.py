@@ -1,0 +1,35 @@
+"""A compiled device kernel as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from tirx_triton.errors import Diagnostic
+
+
+@dataclass(frozen=True, slots=True)
+class Resources:
+    """What ptxas reports."""
+
+    registers: int
+    static_shared_bytes: int
+    stack_bytes: int
+    spill_store_bytes: int
+    spill_load_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Binary:
+    name: str  # the entry's symbol in the PTX and the cubin
+    arch: str
+    # "ptr", "tensormap" (128 bytes by value), or "i8" to "i64" for the raw bits of any scalar.
+    # After these the entry takes the two scratch pointers that Triton's launcher appends.
+    params: tuple[str, ...]
+    block: tuple[int, int, int] | None  # compiled in as .reqntid; None takes any block
+    cluster: tuple[int, int, int] | None  # compiled in; None leaves it to the launch
+    stages: dict[str, str]  # "ttgirx", "ttgir", "llir" and "ptx"
+    cubin: bytes
+    resources: Resources
+    diagnostics: tuple[Diagnostic, ...]
+    metadata: dict[str, Any]  # Triton's kernel metadata, as JSON values

@@ -1,0 +1,73 @@
+"""Source locations, and the errors and warnings that users see."""
+
+from __future__ import annotations
+
+import linecache
+import warnings
+from typing import NamedTuple
+
+
+class Location(NamedTuple):
+    """A position in the user's source. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int = 1
+
+    def excerpt(self) -> str:
+        """The source line with a caret under the column, or "" if the file cannot be read."""
+        text = linecache.getline(self.file, self.line).rstrip()
+        code = text.lstrip()
+        if not code:
+            return ""
+        caret = min(max(self.column - 1 - (len(text) - len(code)), 0), len(code) - 1)
+        return f"    {code}\n    {' ' * caret}^"
+
+
+class CompileError(Exception):
+    """A function cannot be compiled. `file` and `line` point at the TIRx source that is at fault."""
+
+    def __init__(self, message: str, location: Location | None = None) -> None:
+        super().__init__(message)
+        self.message = message
+        self.location = location
+
+    @property
+    def file(self) -> str | None:
+        return self.location.file if self.location else None
+
+    @property
+    def line(self) -> int | None:
+        return self.location.line if self.location else None
+
+    def at(self, location: Location | None) -> CompileError:
+        """Place the error at `location`, unless it already has a more exact one."""
+        self.location = self.location or location
+        return self
+
+    def __str__(self) -> str:
+        if self.location is None:
+            return self.message
+        return f"{self.file}:{self.line}: {self.message}\n{self.location.excerpt()}".rstrip()
+
+
+class ArgumentError(TypeError, ValueError):
+    """A call's arguments do not fit the function. Nothing was launched.
+
+    Stock TIRx raises TypeError or ValueError for these, so handlers for either keep working.
+    """
+
+
+class CompileWarning(UserWarning):
+    """The kernel compiled, but is likely to be slower than meant, or wrong."""
+
+
+class Diagnostic(NamedTuple):
+    """A warning as data, so that it can be stored with a kernel and shown again."""
+
+    message: str
+    location: Location | None
+
+    def warn(self) -> None:
+        file, line = self.location[:2] if self.location else ("<tirx>", 0)
+        warnings.warn_explicit(self.message, CompileWarning, file, line)

@@ -1,0 +1,77 @@
+"""What a kernel's BackendConfig asks of the device compiler."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tirx_triton.errors import CompileError
+
+_ARCH = re.compile(r"sm_(\d{2,3})[af]?")
+_OLDEST = 80
+# NVRTC and nvcc flag -> the Options field that it sets.
+_SWITCHES = {"ftz": "ftz", "prec-div": "precise_div", "prec-sqrt": "precise_sqrt", "fmad": "fmad"}
+_WITHOUT_EFFECT = {"lineinfo", "generate-line-info"}  # line info is always on
+_PREPROCESSOR = ("-D", "-U", "-I", "--define-macro", "--undefine-macro", "--include-path", "--std")
+
+
+def capability(arch: str) -> int:
+    """90 for "sm_90a"."""
+    match = _ARCH.fullmatch(arch) if isinstance(arch, str) else None
+    if match is None:
+        raise CompileError(f"arch must look like 'sm_80', 'sm_90a' or 'sm_100f', got {arch!r}")
+    if int(match[1]) < _OLDEST:
+        raise CompileError(f"{arch} is not supported: the oldest architecture is sm_{_OLDEST}")
+    return int(match[1])
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    arch: str
+    fast_math: bool = False  # approximate float32 exp, log, sin and the like
+    ftz: bool = False
+    precise_div: bool = True
+    precise_sqrt: bool = True
+    fmad: bool = True
+    ptxas: tuple[str, ...] = ()
+    cuda_flags: tuple[str, ...] = ()  # as given, for the user's own CUDA C++
+    ignored: tuple[str, ...] = ()  # settings that we cannot honour, to be reported
+
+    @property
+    def capability(self) -> int:
+        return capability(self.arch)
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Options:
+        """Read a resolved CUDA BackendConfig."""
+        capability(config["arch"])
+        flags = tuple(config[config["compiler"]])
+        ptxas = list(config["ptxas"])
+        ignored = []
+        switches: dict[str, bool] = {}
+        fast = False
+        for flag in flags:
+            name, _, value = flag.lstrip("-").partition("=")
+            if name == "use_fast_math":
+                fast = True
+            elif name in _SWITCHES and value in ("true", "false"):
+                switches[_SWITCHES[name]] = value == "true"
+            elif name == "maxrregcount" and value:
+                ptxas.append(f"--maxrregcount={value}")
+            elif name not in _WITHOUT_EFFECT and not flag.startswith(_PREPROCESSOR):
+                ignored.append(f"{config['compiler']} flag {flag}")
+        if config.get("target_format", "cubin") != "cubin":
+            ignored.append(f"target_format={config['target_format']!r}")
+        return cls(
+            arch=config["arch"],
+            fast_math=fast,
+            ftz=switches.get("ftz", fast),
+            precise_div=switches.get("precise_div", not fast),
+            precise_sqrt=switches.get("precise_sqrt", not fast),
+            fmad=switches.get("fmad", True),
+            ptxas=tuple(ptxas),
+            cuda_flags=flags,
+            ignored=tuple(ignored),
+        )
