@@ -2,19 +2,19 @@
 
 out = softmax(q @ k.T / sqrt(128)) @ v, in bf16, causal or not, for any sequence length.
 
-A block takes a tile of 128 queries and walks over the keys, so the scores never reach memory. One
-thread streams K and V into shared memory with TMA. Two warpgroups, with 64 queries each, repeat:
+A thread block takes a tile of 128 queries and walks over the keys, so the scores never reach
+memory. One thread streams K and V in with TMA. Two warpgroups, with 64 queries each, repeat:
 
     scores = q @ k.T                   tensor cores
     weights = exp(scores - maximum)    ordinary cores; a new maximum rescales what came before
     result += weights @ v              tensor cores
 
-The softmax is under 1% of the arithmetic, but an SM does only 16 exponentials in a cycle against
-4096 operations of a product. Steps 2 to 4 keep the tensor cores from waiting for it.
+Each score costs 512 operations on the tensor cores and one exponential. But in a cycle an SM does
+4096 of the first and only 16 of the second, so the exponentials alone take half as long as the
+products. Steps 2 to 4 keep the tensor cores from waiting for them.
 """
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -29,7 +29,7 @@ import tirx_triton
 
 BATCH, HEADS, LENGTH = T.dynamic("batch"), T.dynamic("heads"), T.dynamic("length")
 HEAD_SIZE = 128
-BLOCK_M = 128
+BLOCK = 128  # queries in a tile, and keys in one iteration
 STAGES = 2
 MMA_WARPS = 8
 SCALE = math.log2(math.e) / math.sqrt(HEAD_SIZE)  # the hardware's exponential is exp2
@@ -58,7 +58,7 @@ def from_lane(value: Any, distance: int) -> Any:
     return T.gpu_warp_shuffle_xor(T.uint32(0xFFFFFFFF), value, distance, 32, 32)
 
 
-def tensor_map(tensor: Any, box_rows: int, box_halves: int = 2) -> Any:
+def tensor_map(tensor: Any, box_rows: int = BLOCK) -> Any:
     """On the host: describe `tensor` to TMA as (head, half, row, 64 columns).
 
     A swizzled row is at most 128 bytes, so a tile arrives as two halves, one after the other. Rows
@@ -69,7 +69,7 @@ def tensor_map(tensor: Any, box_rows: int, box_halves: int = 2) -> Any:
         T.cuda.tensormap_encode_tiled(
             *(encoded, tensor.data, 64, LENGTH, 2, BATCH * HEADS),
             *(256, 128, T.int64(LENGTH) * 256),  # strides, in bytes
-            *(64, box_rows, box_halves, 1, 1, 1, 1, 1),
+            *(64, box_rows, 2, 1, 1, 1, 1, 1),
             descriptor_dtype="bfloat16",
             rank=4,
             swizzle=3,
@@ -93,16 +93,16 @@ def pin(tensor):
 class Ring:
     """Tiles of one input in shared memory, and this thread's place among them."""
 
-    def __init__(self, pool: Any, source: Any, stages: int, rows: int) -> None:
-        self.source, self.rows = source, rows
-        self.tiles = pool.alloc((stages, 2, rows, 64), "bfloat16", align=1024)
+    def __init__(self, pool: Any, source: Any, stages: int) -> None:
+        self.source = source
+        self.tiles = pool.alloc((stages, 2, BLOCK, 64), "bfloat16", align=1024)
         self.barriers = Pipeline(pool, stages, full="tma", empty="mbar", init_empty=MMA_WARPS)
         self.at = PipelineState(stages, phase=0)
 
     @T.inline
     def load(self, head, row):
         self.barriers.empty.wait(self.at.stage, self.at.phase ^ 1)
-        self.barriers.full.arrive(self.at.stage, self.rows * HEAD_SIZE * 2)
+        self.barriers.full.arrive(self.at.stage, BLOCK * HEAD_SIZE * 2)
         T.ptx[TMA_LOAD](
             *(self.tiles.ptr_to([self.at.stage, 0, 0, 0]), T.address_of(self.source)),
             *(0, row, 0, head, self.barriers.full.ptr_to([self.at.stage])),
@@ -121,8 +121,8 @@ class Ring:
     def descriptor(self, row: Any, column: Any) -> Any:
         """wgmma's name for the current tile from (row, column) on. Its fields count 16 bytes."""
         base = T.cuda.cvta_generic_to_shared(self.tiles.ptr_to([0, 0, 0, 0])) >> 4 & 0x3FFF
-        offset = ((self.at.stage * 2 + column // 64) * self.rows + row) * 8 + column % 64 // 8
-        next_half, next_8_rows, swizzle_128 = self.rows * 8 << 16, 64 << 32, 1 << 62
+        offset = ((self.at.stage * 2 + column // 64) * BLOCK + row) * 8 + column % 64 // 8
+        next_half, next_8_rows, swizzle_128 = BLOCK * 8 << 16, 64 << 32, 1 << 62
         low = base + T.uint32(offset + next_half)
         return T.uint64(swizzle_128 | next_8_rows) | T.uint64(low)
 
@@ -207,11 +207,10 @@ class Warpgroup:
     ) -> None:
         self.q, self.k, self.v = rings
         self.causal, self.overlap, self.ping_pong = causal, overlap, ping_pong
-        self.block_n = self.k.rows
         self.warp, self.lane = T.cuda.warp_id(), T.cuda.lane_id()
         self.index = self.warp // 4
-        self.scores = registers(self.block_n // 2)
-        self.weights = registers(self.block_n // 4, "uint32")  # pairs of bf16
+        self.scores = registers(BLOCK // 2)
+        self.weights = registers(BLOCK // 4, "uint32")  # pairs of bf16
         self.result = registers(HEAD_SIZE // 2)
         self.softmax = Softmax(lazy)
 
@@ -229,8 +228,8 @@ class Warpgroup:
     def start_scores(self):
         T.ptx.wgmma.fence.sync.aligned()
         for i in T.unroll(HEAD_SIZE // 16):
-            T.ptx[f"wgmma.mma_async.sync.aligned.m64n{self.block_n}k16.f32.bf16.bf16"](
-                *elements(self.scores, 0, self.block_n // 2),
+            T.ptx[f"wgmma.mma_async.sync.aligned.m64n{BLOCK}k16.f32.bf16.bf16"](
+                *elements(self.scores, 0, BLOCK // 2),
                 *(self.q.descriptor(self.index * 64, i * 16), self.k.descriptor(0, i * 16)),
                 *(i > 0, 1, 1, 0, 0),  # accumulate, two signs, two transpositions
             )
@@ -249,7 +248,7 @@ class Warpgroup:
         pin(self.result)
         pin(self.weights)
         T.ptx.wgmma.fence.sync.aligned()
-        for i in T.unroll(self.block_n // 16):
+        for i in T.unroll(BLOCK // 16):
             T.ptx[f"wgmma.mma_async.sync.aligned.m64n{HEAD_SIZE}k16.f32.bf16.bf16"](
                 *elements(self.result, 0, HEAD_SIZE // 2),
                 *(*elements(self.weights, 4 * i, 4), self.v.descriptor(i * 16, 0), True, 1, 1, 1),
@@ -268,8 +267,8 @@ class Warpgroup:
         for row in T.unroll(2):
             query = tile.row + self.warp * 16 + self.lane // 4 + row * 8
             last[row] = query if T.constexpr(self.causal) else LENGTH - 1
-            last[row] -= block * self.block_n + self.lane % 4 * 2
-        for i in T.unroll(self.block_n // 2):
+            last[row] -= block * BLOCK + self.lane % 4 * 2
+        for i in T.unroll(BLOCK // 2):
             hidden = i // 4 * 8 + i % 2 > last[i // 2 % 2]
             self.scores[i] = T.Select(hidden, T.float32(-math.inf), self.scores[i])
 
@@ -319,26 +318,25 @@ class Warpgroup:
 
     @T.inline
     def store(self, tile, staging, out_map):
-        """Each warp sends its 16 rows out through shared memory, half of the columns at a time."""
+        """Each warp swizzles its 16 rows into shared memory, and TMA takes them from there."""
         self.pack(self.result)
-        for half in T.unroll(2):
-            T.ptx.cp.async_.bulk.wait_group.read(0)
-            T.cuda.warp_sync()
-            for i in T.unroll(4):
-                column = ((2 * i + self.lane // 16) ^ self.lane % 8) * 8
-                T.ptx.stmatrix.sync.aligned.m8n8.x4.shared.b16(
-                    staging.ptr_to([self.warp, self.lane % 16, column]),
-                    *elements(self.weights, half * 16 + i * 4, 4),
-                )
-            T.ptx.fence.proxy.async_.shared__cta()
-            T.cuda.warp_sync()
-            if self.lane == 0:
-                corner = (0, tile.row + self.warp * 16, half, tile.head)
-                T.ptx[TMA_STORE](T.address_of(out_map), *corner, staging.ptr_to([self.warp, 0, 0]))
-                T.ptx.cp.async_.bulk.commit_group()
+        T.ptx.cp.async_.bulk.wait_group.read(0)
+        T.cuda.warp_sync()
+        for i in T.unroll(HEAD_SIZE // 16):
+            column = ((i % 4 * 2 + self.lane // 16) ^ self.lane % 8) * 8
+            T.ptx.stmatrix.sync.aligned.m8n8.x4.shared.b16(
+                staging.ptr_to([self.warp, i // 4, self.lane % 16, column]),
+                *elements(self.weights, i * 4, 4),
+            )
+        T.ptx.fence.proxy.async_.shared__cta()
+        T.cuda.warp_sync()
+        if self.lane == 0:
+            corner = (0, tile.row + self.warp * 16, 0, tile.head)
+            T.ptx[TMA_STORE](T.address_of(out_map), *corner, staging.ptr_to([self.warp, 0, 0, 0]))
+            T.ptx.cp.async_.bulk.commit_group()
 
 
-# Step 5: one block on each SM takes tile after tile, and loads the next while it stores the last.
+# Step 5: one thread block on each SM takes tile after tile, loading the next as it stores the last.
 # Causal tiles cost from one block of keys to all of them, so they must be dealt out evenly. They
 # are sorted by cost within a few heads, whose K and V then stay in L2. Groups run from long to
 # short and back, ending on short tiles, and every other round deals in reverse.
@@ -346,11 +344,11 @@ class Warpgroup:
 
 @T.meta_class
 class Tile:
-    """Where this block is in its share of the tiles."""
+    """Where this thread block is in its share of the tiles."""
 
-    def __init__(self, causal: bool, block_n: int) -> None:
-        self.causal, self.block_n = causal, block_n
-        self.per_head = T.ceildiv(LENGTH, BLOCK_M)
+    def __init__(self, causal: bool) -> None:
+        self.causal = causal
+        self.per_head = T.ceildiv(LENGTH, BLOCK)
         self.round, self.number, self.head, self.row, self.blocks = (
             T.bind_(T.local_scalar("int32")) for _ in range(5)
         )
@@ -374,22 +372,22 @@ class Tile:
             rank = T.truncdiv(place, group_size)
             longest_first = (heads_left - 1) // HEADS_IN_L2 % 2 == 0
             self.head = first_head + T.truncmod(place, group_size)
-            self.row = T.Select(longest_first, self.per_head - 1 - rank, rank) * BLOCK_M
-            self.blocks = self.row // self.block_n + 1
+            self.row = T.Select(longest_first, self.per_head - 1 - rank, rank) * BLOCK
+            self.blocks = self.row // BLOCK + 1
         else:
             self.head = T.truncdiv(self.number, self.per_head)
-            self.row = T.truncmod(self.number, self.per_head) * BLOCK_M
-            self.blocks = T.ceildiv(LENGTH, self.block_n)
+            self.row = T.truncmod(self.number, self.per_head) * BLOCK
+            self.blocks = self.per_head
 
 
 @T.inline
 def load_tile(tile, q, k, v):
     """K runs one block ahead of V, which is the order in which the warpgroups want them."""
     q.load(tile.head, tile.row)
-    k.load(tile.head, (tile.blocks - 1) * k.rows)
+    k.load(tile.head, (tile.blocks - 1) * BLOCK)
     for i in T.serial(1, tile.blocks, unroll=False):
-        k.load(tile.head, (tile.blocks - 1 - i) * k.rows)
-        v.load(tile.head, (tile.blocks - i) * v.rows)
+        k.load(tile.head, (tile.blocks - 1 - i) * BLOCK)
+        v.load(tile.head, (tile.blocks - i) * BLOCK)
     v.load(tile.head, 0)
 
 
@@ -404,29 +402,24 @@ def attention(
     OVERLAP: T.constexpr,
     PING_PONG: T.constexpr,
     LAZY: T.constexpr,
-    MAX_BLOCKS: T.constexpr,
-    BLOCK_N: T.constexpr,
+    MAX_GRID: T.constexpr,
 ):
-    q_map, k_map, v_map = tensor_map(q, BLOCK_M), tensor_map(k, BLOCK_N), tensor_map(v, BLOCK_N)
-    out_map = tensor_map(out, 16, box_halves=1)
+    q_map, k_map, v_map = tensor_map(q), tensor_map(k), tensor_map(v)
+    out_map = tensor_map(out, box_rows=16)
     T.device_entry(
         launch=T.cuda.LaunchConfig(
-            grid=T.min(BATCH * HEADS * T.ceildiv(LENGTH, BLOCK_M), MAX_BLOCKS), block=384
+            grid=T.min(BATCH * HEADS * T.ceildiv(LENGTH, BLOCK), MAX_GRID), block=384
         ),
         kernel_attrs=T.cuda.KernelAttributes(min_blocks_per_sm=1),
     )
     pool = SMEMPool()
-    staging = pool.alloc((MMA_WARPS, 16, 64), "bfloat16", align=1024)
-    rings = [
-        Ring(pool, q_map, 1, BLOCK_M),
-        Ring(pool, k_map, STAGES, BLOCK_N),
-        Ring(pool, v_map, STAGES, BLOCK_N),
-    ]
+    staging = pool.alloc((MMA_WARPS, 2, 16, 64), "bfloat16", align=1024)
+    rings = [Ring(pool, q_map, 1), Ring(pool, k_map, STAGES), Ring(pool, v_map, STAGES)]
     pool.commit()
     T.ptx.fence.proxy.async_.shared__cta()
     T.cuda.cta_sync()
 
-    tile = Tile(CAUSAL, BLOCK_N)
+    tile = Tile(CAUSAL)
     tile.go_to(0)
     if T.cuda.warp_id() >= MMA_WARPS:
         T.ptx.setmaxnreg.dec.sync.aligned.u32(24)  # the loader gives its registers to the others
@@ -451,16 +444,12 @@ def attention(
         T.ptx.cp.async_.bulk.wait_group.read(0)
 
 
-# Step 6: blocks of 176 keys, the most that fit, spread each iteration's fixed costs over more work.
-# Causal attention stays at 128, where the diagonal crosses only one block of each tile.
-
 STEPS = (
     "1. warp specialisation",
     "2. softmax overlap",
     "3. ping-pong",
     "4. lazy rescaling",
     "5. persistent blocks",
-    "6. wider key blocks",
 )
 
 
@@ -471,8 +460,7 @@ def specialise(causal: bool, sms: int, step: int = len(STEPS)) -> Any:
         OVERLAP=step >= 2,
         PING_PONG=step >= 3,
         LAZY=step >= 4,
-        MAX_BLOCKS=sms if step >= 5 else 2**30,
-        BLOCK_N=176 if step >= 6 and not causal else 128,
+        MAX_GRID=sms if step >= 5 else 2**30,
     )
 
 
@@ -493,10 +481,10 @@ def check(name: str, kernel: Any, causal: bool, tensors: list[torch.Tensor]) -> 
     common.check(name, out.float(), expected, rtol=1e-2, atol=1e-2)
 
 
-def pytorch(backend: SDPBackend, causal: bool, tensors: list[torch.Tensor]) -> Callable[[], None]:
-    def launch() -> None:
+def pytorch(backend: SDPBackend, causal: bool, tensors: list[torch.Tensor]) -> common.Launch:
+    def launch() -> torch.Tensor:
         with sdpa_kernel(backend):
-            torch.nn.functional.scaled_dot_product_attention(*tensors[:3], is_causal=causal)
+            return torch.nn.functional.scaled_dot_product_attention(*tensors[:3], is_causal=causal)
 
     return launch
 
@@ -528,9 +516,8 @@ def main() -> None:
     sms = torch.cuda.get_device_properties().multi_processor_count if on_gpu else 2
     shape = (3, 7, 1111) if on_gpu else (1, 2, 200)
     for causal in (False, True):
-        last = len(STEPS) - causal
         kernels = {}
-        for step in range(1 if on_gpu else last, last + 1):
+        for step in range(1 if on_gpu else len(STEPS), len(STEPS) + 1):
             name = STEPS[step - 1]
             kernels[name] = tirx_triton.compile(specialise(causal, sms, step), arch="sm_90a")
             check(name + ", causal" * causal, kernels[name], causal, make_inputs(*shape, device))
