@@ -63,7 +63,8 @@ class Call(Expr):
     div and mod (which truncate), floordiv, floormod, min, max, eq, ne, lt, le, gt, ge, and, or,
     not, lshift, rshift, bitwiseand, bitwiseor, bitwisexor, bitwisenot, cast, select, ramp
     (base, stride), broadcast and shuffle (vectors, with attrs["indices"]). "call" calls the
-    program's function named by attrs["callee"].
+    program's function named by attrs["callee"]. For floats, min and max propagate NaN; minnum and
+    maxnum ignore it.
     """
 
     op: str
@@ -247,6 +248,10 @@ class Kernel(Function):
     cluster: Dim3 | None  # likewise; None too without clusters, or with a preferred cluster
     attributes: Mapping[str, int]  # the fields of KernelAttributes that were given
     helpers: Mapping[str, Function]  # the private device functions that it may call
+    # The alignment in bytes that the argument checks guarantee for a pointer parameter.
+    alignments: Mapping[Var, int] = field(default_factory=dict)
+    # What the host program encodes into a tensor-map parameter, where that is a single statement.
+    tensor_maps: Mapping[Var, EncodeTensorMap] = field(default_factory=dict)
 
 
 @dataclass(slots=True, eq=False)

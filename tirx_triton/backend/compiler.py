@@ -1,0 +1,144 @@
+"""Takes TTGIR through Triton's compiler: its MLIR passes, its LLVM and its ptxas.
+
+The stages are driven from here rather than by `triton.compile`, which hashes the whole Triton
+installation once per process, trusts its cache files, and discards ptxas's log.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import triton
+from triton._C.libtriton import ir as mlir
+from triton._C.libtriton import llvm, nvidia, passes
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import compiler as cuda
+
+from tirx_triton.backend import llvm_text
+from tirx_triton.errors import CompileError
+from tirx_triton.frontend.options import Options
+
+VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
+_TRIPLE = "nvptx64-nvidia-cuda"
+_LLVM_FLAGS = ["nvptx-mad-wide-opt", "nvptx-short-ptr"]
+# Architectures that Triton's LLVM does not know -> the one to generate PTX for.
+_LLVM_STAND_INS = {107: 100}
+_NOTHING = 'module attributes {llvm.target_triple = "nvptx64-nvidia-cuda"} {}'
+
+
+class Compiler:
+    """Triton's CUDA backend, set up for one choice of options."""
+
+    def __init__(self, options: Options) -> None:
+        if not (3, 6) <= VERSION <= (3, 9):
+            raise CompileError(f"Triton 3.6 to 3.9 is supported, not {triton.__version__}")
+        self.options = options
+        self.backend = cuda.CUDABackend(GPUTarget("cuda", options.capability, 32))
+        self.triton_options = self.backend.parse_options({"enable_fp_fusion": options.fmad})
+        self.ptx_version = cuda.get_ptx_version_from_options(
+            self.triton_options, options.capability
+        )
+        capability = _LLVM_STAND_INS.get(options.capability, options.capability)
+        self._processor = cuda.sm_arch_from_capability(capability)
+        self._features = cuda.get_features(self.triton_options, capability)
+
+    @property
+    def ptxas(self) -> str:
+        return str(cuda.get_ptxas(self.options.capability).path)
+
+    def metadata(self, name: str, num_warps: int) -> dict[str, Any]:
+        """What Triton's CompiledKernel and launcher expect to find."""
+        return {
+            **vars(self.triton_options),
+            "extern_libs": [],
+            "name": name,
+            "target": vars(self.backend.target),
+            "triton_version": triton.__version__,
+            "num_warps": num_warps,
+            "tensordesc_meta": [],
+            **dict.fromkeys(
+                ("shared", "tmem_size", "global_scratch_size", "profile_scratch_size"), 0
+            ),
+            **dict.fromkeys(("global_scratch_align", "profile_scratch_align"), 1),
+        }
+
+    def llvm_ir(self, ttgir: str, block: tuple[int, int, int] | None) -> str:
+        """Optimised LLVM IR for a kernel that is launched with this block, or with any."""
+        llvm.init_targets()
+        mlir_context, context = mlir.context(), llvm.context()
+        mlir.load_dialects(mlir_context)
+        self.backend.load_dialects(mlir_context)
+        with tempfile.TemporaryDirectory(prefix="tirx_triton") as folder:
+            path = Path(folder, "stage")
+
+            def parse(text: str) -> Any:
+                path.write_text(text)
+                return mlir.parse_mlir_module(str(path), mlir_context)
+
+            source = parse(ttgir)
+            self._to_llvm_dialect(source, mlir_context)
+            translated = str(llvm.to_module(source, context))
+            # Triton's bindings read LLVM text only to link it, so link it into an empty module.
+            module = llvm.to_module(parse(_NOTHING), context)
+            self._attach_layout(module)
+            path.write_text(llvm_text.before_optimisation(translated, block))
+            llvm.link_extern_libs(module, [str(path)])
+        if self.options.ftz:
+            nvidia.set_nvvm_reflect_ftz(module)
+        if nvidia.has_extern_deps(module):
+            llvm.link_extern_libs(module, [path for _, path in self.triton_options.extern_libs])
+        # Triton optimises with no target, which suits code where all threads branch alike.
+        # Ours diverges, and LLVM must know that.
+        llvm.optimize_module(
+            module, llvm.OPTIMIZE_O3, self._processor, self._features, [], self.options.fmad
+        )
+        text = llvm_text.after_optimisation(str(module), ftz=self.options.ftz)
+        del module  # before its context
+        return text
+
+    def _to_llvm_dialect(self, module: Any, context: Any) -> None:
+        """Those of Triton's passes that thread-level code needs."""
+        target = (self.options.capability, self.ptx_version)
+        no_sanitizer = (False,)
+        manager = mlir.pass_manager(context)
+        manager.enable_debug()
+        passes.ttgpuir.add_allocate_warp_groups(manager, *no_sanitizer * (VERSION >= (3, 8)))
+        nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(manager, *target)
+        nvidia.passes.ttgpuir.add_to_llvmir(manager, *target, *no_sanitizer * (VERSION == (3, 8)))
+        passes.common.add_cse(manager)
+        passes.common.add_canonicalizer(manager)
+        passes.common.add_symbol_dce(manager)
+        passes.llvmir.add_di_scope(manager)
+        manager.run(module, "make_llir")
+
+    def _attach_layout(self, module: Any) -> None:
+        if VERSION >= (3, 9):
+            llvm.attach_datalayout(module, _TRIPLE, self._processor, self._features, _LLVM_FLAGS)
+        else:
+            nvidia.set_short_ptr()
+            llvm.attach_datalayout(module, _TRIPLE, self._processor, self._features)
+
+    def ptx(self, llvm_ir: str) -> str:
+        flags = _LLVM_FLAGS if VERSION >= (3, 9) else _LLVM_FLAGS[:1]
+        keep_addresses = (False,) * (VERSION >= (3, 8))
+        text: str = llvm.translate_to_asm(
+            llvm_ir,
+            _TRIPLE,
+            self._processor,
+            self._features,
+            flags,
+            self.options.fmad,
+            False,
+            *keep_addresses,
+        )
+        version = f"{self.ptx_version // 10}.{self.ptx_version % 10}"
+        text = re.sub(r"(?m)^\.version .*", f".version {version}", text, count=1)
+        # This also drops ", debug", with which ptxas would not optimise.
+        return re.sub(r"(?m)^\.target .*", f".target {self.options.arch}", text, count=1)
+
+
+compiler_for = functools.cache(Compiler)

@@ -1,0 +1,49 @@
+"""Gives LLVM IR the facts that cannot be written in TTGIR.
+
+Every pattern here is anchored to the start of a line, or lies outside quotes. LLVM escapes line
+breaks and quotes in strings, so text from users cannot match.
+"""
+
+from __future__ import annotations
+
+import re
+
+_ASM_CALL = re.compile(r'(?m)^(  [^"\n]* asm (sideeffect )?"[^"]*", "[^"]*"\(.*?\))(, !dbg !\d+)?$')
+_KERNEL = re.compile(r"(?m)^define ptx_kernel void (@\w+)")
+_EXPORTED = re.compile(r"(?m)^(@\w+) = addrspace\(1\) global ")
+_ATTRIBUTE_GROUP = re.compile(r"(?m)^attributes #\d+ = \{.*\}$")
+_BLOCK = re.compile(r'"nvvm\.reqntid"="[\d,]+"')
+_KEEP = "@llvm.used = "
+_KERNEL_MARK = '"tirx.kernel"'
+_FLUSH_DENORMALS = '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+
+
+def _describe_asm(match: re.Match[str]) -> str:
+    # Without `convergent`, LLVM may copy a barrier or a shuffle into both arms of a divergent
+    # branch. Without `memory(none)`, it treats a conversion as a write to all memory.
+    facts = "convergent nounwind" if match[2] else "nounwind willreturn memory(none)"
+    return f"{match[1]} {facts}{match[3] or ''}"
+
+
+def before_optimisation(text: str, block: tuple[int, int, int] | None) -> str:
+    """Describe inline PTX, restore the true block shape, and keep exported symbols alive."""
+    shape = f' "nvvm.reqntid"="{",".join(map(str, block))}"' if block else ""
+
+    def describe_kernel(group: re.Match[str]) -> str:
+        return _BLOCK.sub(f"convergent {_KERNEL_MARK}{shape}", group[0])
+
+    text = _ATTRIBUTE_GROUP.sub(describe_kernel, _ASM_CALL.sub(_describe_asm, text))
+    kept = [f"ptr {name}" for name in _KERNEL.findall(text)]
+    kept += [
+        f"ptr addrspacecast (ptr addrspace(1) {name} to ptr)" for name in _EXPORTED.findall(text)
+    ]
+    array = f"[{len(kept)} x ptr] [{', '.join(kept)}]"
+    return f'{text}\n{_KEEP}appending global {array}, section "llvm.metadata"\n'
+
+
+def after_optimisation(text: str, *, ftz: bool) -> str:
+    """Export the kernel again, which linking made internal, and choose the float32 mode."""
+    text = re.sub(r"(?m)^define internal ptx_kernel ", "define ptx_kernel ", text)
+    text = re.sub(rf"(?m)^{re.escape(_KEEP)}.*\n", "", text)
+    mode = _FLUSH_DENORMALS if ftz else ""
+    return _ATTRIBUTE_GROUP.sub(lambda group: group[0].replace(_KERNEL_MARK, mode), text)

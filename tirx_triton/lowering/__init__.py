@@ -1,0 +1,20 @@
+"""Turns a kernel into TTGIR. Each module here holds the rules for one topic."""
+
+from tirx_triton.lowering import (  # noqa: F401  (importing a module registers its rules)
+    arithmetic,
+    atomics,
+    casts,
+    collectives,
+    control_flow,
+    debugging,
+    descriptors,
+    math,
+    memory,
+    packed,
+    ptx,
+    threads,
+    vectors,
+)
+from tirx_triton.lowering.functions import lower, parameter_kind
+
+__all__ = ["lower", "parameter_kind"]

@@ -1,0 +1,185 @@
+"""Arithmetic, comparisons and bit operations."""
+
+from __future__ import annotations
+
+from tirx_triton.errors import CompileError
+from tirx_triton.frontend import ir
+from tirx_triton.frontend.types import BFLOAT16, BOOL, FLOAT16, FLOAT32, INT32, Kind, Type
+from tirx_triton.lowering.casts import convert
+from tirx_triton.lowering.context import Context, register_type, rule
+from tirx_triton.ttgir import Value
+from tirx_triton.ttgir import types as t
+
+_ONE_F32 = 0x3F800000
+_BF16_ONE, _BF16_MINUS_ONE, _BF16_MINUS_ZERO = 0x3F80, 0xBF80, 0x8000
+_FLOAT_PREDICATES = {"eq": "oeq", "ne": "une", "lt": "olt", "le": "ole", "gt": "ogt", "ge": "oge"}
+_BIT_OPS = {"bitwiseand": "and", "bitwiseor": "or", "bitwisexor": "xor", "lshift": "shl"}
+
+
+def _operands(ctx: Context, call: ir.Call) -> list[Value]:
+    return ctx.args(call, call.type, call.type)
+
+
+def _in_float32(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:
+    wide = FLOAT32.vector(type.lanes)
+    a, b = convert(ctx, a, type, wide), convert(ctx, b, type, wide)
+    return convert(ctx, binary(ctx, op, wide, a, b), wide, type)
+
+
+def half_instruction(ctx: Context, opcode: str, *values: Value) -> Value:
+    """A float16 or bfloat16 instruction, two lanes at a time where they pair up.
+
+    LLVM's own half arithmetic would flush denormals whenever float32 does.
+    """
+    b, type = ctx.b, values[0].type
+    lane, count = t.element(type), t.lanes(type)
+    if count % 2:
+        return b.lanewise(lambda *lanes: b.instruction(f"{opcode}.{lane}", lane, *lanes), *values)
+    words = [b.bitcast(value, t.vector(t.I32, count // 2)) for value in values]
+    packed = b.lanewise(lambda *pairs: b.instruction(f"{opcode}.{lane}x2", t.I32, *pairs), *words)
+    return b.bitcast(packed, type)
+
+
+def _half_binary(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:
+    if op in ("min", "max"):
+        return half_instruction(ctx, f"{op}.NaN", a, b)
+    if op in ("minnum", "maxnum"):
+        return half_instruction(ctx, op[:3], a, b)
+    if op not in ("add", "sub", "mul"):
+        return _in_float32(ctx, op, type, a, b)
+    if type.scalar is FLOAT16 or ctx.options.capability >= 90:
+        return half_instruction(ctx, op if ctx.options.fmad else f"{op}.rn", a, b)
+    # Before sm_90, fma is the only bfloat16 arithmetic.
+    if op == "mul":
+        return half_instruction(ctx, "fma.rn", a, b, ctx.b.constant(a.type, _BF16_MINUS_ZERO))
+    sign = ctx.b.constant(a.type, _BF16_ONE if op == "add" else _BF16_MINUS_ONE)
+    return half_instruction(ctx, "fma.rn", b, sign, a)
+
+
+def float32_instruction(ctx: Context, opcode: str, *values: Value) -> Value:
+    """A float32 instruction in each lane, which flushes denormals if the options say so."""
+    opcode += ".ftz.f32" if ctx.options.ftz else ".f32"
+    return ctx.b.lanewise(lambda *lanes: ctx.b.instruction(opcode, t.F32, *lanes), *values)
+
+
+def _approximate_division(ctx: Context, a: Value, b: Value) -> Value:
+    if a.constant == _ONE_F32:
+        return float32_instruction(ctx, "rcp.approx", b)
+    return float32_instruction(ctx, "div.approx" if ctx.options.fast_math else "div.full", a, b)
+
+
+def _float64_extremum(ctx: Context, op: str, a: Value, b: Value) -> Value:
+    builder = ctx.b
+    wins = builder.compare("olt" if op == "min" else "ogt", a, b)
+    return builder.select(builder.binary("or", wins, builder.compare("uno", a, a)), a, b)
+
+
+def _float_binary(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:
+    builder, single = ctx.b, type.bits == 32
+    if op in ("min", "max"):
+        if single:
+            return builder.lanewise(
+                lambda *v: builder.instruction(f"{op}.NaN.f32", t.F32, *v), a, b
+            )
+        return _float64_extremum(ctx, op, a, b)
+    if op in ("minnum", "maxnum"):
+        return builder.lanewise(lambda *v: builder.intrinsic(op, v, v[0].type), a, b)
+    if op == "mod":
+        symbol = "__nv_fmodf" if single else "__nv_fmod"
+        return builder.lanewise(lambda *v: builder.extern(symbol, v, v[0].type), a, b)
+    if op == "div":
+        power_of_two = b.constant is not None and b.constant % (1 << 23) == 0
+        if single and not ctx.options.precise_div and not power_of_two:
+            return _approximate_division(ctx, a, b)
+        return builder.binary("fdiv", a, b)
+    flags = " {fastmathFlags = #llvm.fastmath<contract>}" if ctx.options.fmad else ""
+    return builder.binary(f"f{op}", a, b, flags)
+
+
+def _integer_binary(ctx: Context, op: str, type: Type, a: Value, b: Value, wraps: bool) -> Value:
+    signed = type.kind is Kind.INT
+    sign = "s" if signed else "u"
+    if op in ("div", "mod"):
+        return ctx.b.binary(f"{sign}{'div' if op == 'div' else 'rem'}", a, b)
+    if op[:3] in ("min", "max"):
+        return ctx.b.intrinsic(sign + op[:3], (a, b), a.type)
+    # As in C, overflow of int32 and int64 is undefined, which lets LLVM simplify addresses.
+    no_wrap = signed and type.bits >= 32 and not wraps
+    return ctx.b.binary(op, a, b, " overflow<nsw>" if no_wrap else "")
+
+
+def binary(ctx: Context, op: str, type: Type, a: Value, b: Value, *, wraps: bool = False) -> Value:
+    """add, sub, mul, div, mod, min, max, minnum or maxnum, on two values of `type`."""
+    if type.is_integer:
+        return _integer_binary(ctx, op, type, a, b, wraps)
+    if type.kind is Kind.FLOAT:
+        return (_half_binary if type.bits == 16 else _float_binary)(ctx, op, type, a, b)
+    if type.kind is Kind.MINIFLOAT:
+        return _in_float32(ctx, op, type, a, b)
+    if type.kind is Kind.BOOL:
+        wide = INT32.vector(type.lanes)
+        a, b = convert(ctx, a, type, wide), convert(ctx, b, type, wide)
+        return convert(ctx, binary(ctx, op, wide, a, b), wide, type)
+    raise CompileError(f"{op} is not defined for {type}")
+
+
+def add(ctx: Context, type: Type, a: Value, b: Value) -> Value:
+    return binary(ctx, "add", type, a, b)
+
+
+@rule("add", "sub", "mul", "div", "mod", "min", "max", "minnum", "maxnum")
+def _arithmetic(ctx: Context, call: ir.Call) -> Value:
+    a, b = _operands(ctx, call)
+    return binary(ctx, call.op, call.type, a, b, wraps="wraps" in call.attrs)
+
+
+def compare(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:
+    """eq, ne, lt, le, gt or ge, on two values of `type`."""
+    if type.scalar in (FLOAT16, BFLOAT16) or type.kind is Kind.MINIFLOAT:
+        wide = FLOAT32.vector(type.lanes)
+        a, b = convert(ctx, a, type, wide), convert(ctx, b, type, wide)
+        if ctx.options.ftz and type.name in ("bfloat16", "float8_e8m0fnu"):
+            # Their smallest values are denormal in float32, where LLVM's compare would flush them.
+            opcode = f"setp.{'neu' if op == 'ne' else op}.f32"
+            return ctx.b.lanewise(lambda *v: ctx.b.instruction(opcode, t.I1, *v), a, b)
+    if t.is_float(a.type):
+        return ctx.b.compare(_FLOAT_PREDICATES[op], a, b)
+    if type.is_address:
+        a, b = ctx.b.generic(a), ctx.b.generic(b)
+    sign = "" if op in ("eq", "ne") else "s" if type.kind is Kind.INT else "u"
+    return ctx.b.compare(sign + op, a, b)
+
+
+@rule(*_FLOAT_PREDICATES)
+def _comparison(ctx: Context, call: ir.Call) -> Value:
+    type = call.args[0].type
+    return compare(ctx, call.op, type, *ctx.args(call, type, type))
+
+
+@rule("isnan")
+def _is_nan(ctx: Context, call: ir.Call) -> Value:
+    value = ctx.expr(call.args[0])
+    return compare(ctx, "ne", call.args[0].type, value, value)
+
+
+@rule("lshift", "rshift", "bitwiseand", "bitwiseor", "bitwisexor")
+def _bitwise(ctx: Context, call: ir.Call) -> Value:
+    b, type = ctx.b, call.type
+    if not (type.is_integer or type.kind is Kind.BOOL):
+        raise CompileError(f"{call.op} is not defined for {type}")
+    name = _BIT_OPS.get(call.op) or ("ashr" if type.kind is Kind.INT else "lshr")
+    if call.op in ("lshift", "rshift") and type.bits < 32:
+        # C shifts each lane as an int, so a count past the lane's width is well defined.
+        wide = INT32.vector(type.lanes)
+        return b.resize(b.binary(name, *ctx.args(call, wide, wide)), register_type(type))
+    return b.binary(name, *_operands(ctx, call))
+
+
+@rule("bitwisenot")
+def _complement(ctx: Context, call: ir.Call) -> Value:
+    return ctx.b.with_number("xor", ctx.expr(call.args[0]), -1)
+
+
+@rule("not")
+def _not(ctx: Context, call: ir.Call) -> Value:
+    return ctx.b.with_number("xor", ctx.expr_as(call.args[0], BOOL.vector(call.type.lanes)), 1)

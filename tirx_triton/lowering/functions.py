@@ -1,0 +1,136 @@
+"""A kernel's signature and launch bounds, and the device functions that it calls."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from tirx_triton.errors import CompileError, Diagnostic
+from tirx_triton.frontend import ir
+from tirx_triton.frontend.types import TENSOR_MAP, VOID, Type
+from tirx_triton.lowering import aliasing
+from tirx_triton.lowering.context import Context, register_type, rule
+from tirx_triton.ttgir import Builder, Function, Module, Value
+from tirx_triton.ttgir import types as t
+
+_MAX_THREADS = 1024
+_WIDEST_ACCESS = 16
+_BOUNDS = {
+    "min_blocks_per_sm": "nvvm.minctasm",
+    "max_registers_per_thread": "nvvm.maxnreg",
+    "max_blocks_per_cluster": "nvvm.cluster_max_blocks",
+}
+
+
+def symbol(name: str) -> str:
+    """`name` as an identifier that MLIR, LLVM and PTX all accept."""
+    safe = re.sub(r"\W", lambda match: f"_{ord(match[0]):x}_", name, flags=re.ASCII)
+    return safe if re.match(r"[A-Za-z]|_\w", safe) else f"kernel_{safe}"
+
+
+def parameter_kind(type: Type) -> str:
+    """How the launcher passes a value: scalars travel as their raw bits."""
+    if type.is_address:
+        return "tensormap" if type is TENSOR_MAP else "ptr"
+    if type.lanes > 1 or not 0 < type.bits <= 64:
+        raise CompileError(f"a value of type {type} cannot be passed from the host to a kernel")
+    return t.integer(max(type.bits, 8))
+
+
+def lower(kernel: ir.Kernel) -> Module:
+    """The TTGIR of a kernel, custom ops included."""
+    threads = math.prod(kernel.block) if kernel.block else _MAX_THREADS
+    module = Module(kernel.options.capability, num_warps=-(-threads // 32))
+    function = Function(symbol(kernel.name), is_kernel=True, loc=kernel.loc)
+    module.functions.append(function)
+    for setting in kernel.options.ignored:
+        module.diagnostics.append(Diagnostic(f"{setting} has no effect here", kernel.loc))
+    ctx = Context(kernel, kernel, Builder(module, function))
+    try:
+        if threads > _MAX_THREADS:
+            raise CompileError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
+        function.attributes += _launch_bounds(ctx)
+        pointers = {}
+        for param in kernel.params:
+            outer, ctx.values[param] = _kernel_parameter(ctx, param)
+            if ctx.values[param].type == t.GLOBAL:
+                pointers[ctx.values[param]] = outer
+        ctx.block(kernel.body)
+        ctx.b.return_()
+    except CompileError as error:
+        raise error.at(ctx.b.loc) from error.__cause__
+    for pointer in aliasing.unaliased(function, pointers):
+        function.param_attributes[pointers[pointer]].append("llvm.noalias")
+    return module
+
+
+def _launch_bounds(ctx: Context) -> list[str]:
+    given = dict(ctx.kernel.attributes)
+    attributes = ["noinline = false"]
+    if cluster := ctx.kernel.cluster:
+        ctx.require(90, "a cluster")
+        attributes.append(f"nvvm.cluster_dim = array<i32: {', '.join(map(str, cluster))}>")
+        # PTX takes a fixed cluster or a bound on it, not both.
+        bound = given.pop("max_blocks_per_cluster", None)
+        if bound is not None and math.prod(cluster) > bound:
+            raise CompileError(f"the cluster {cluster} exceeds max_blocks_per_cluster={bound}")
+    return attributes + [f"{_BOUNDS[k]} = {v} : i32" for k, v in given.items() if k in _BOUNDS]
+
+
+def _kernel_parameter(ctx: Context, param: ir.Var) -> tuple[Value, Value]:
+    """The parameter as the launcher sees it, and as the body does."""
+    b, kind = ctx.b, parameter_kind(param.type)
+    outer = b.value({"tensormap": t.GENERIC, "ptr": "!tt.ptr<i8>"}.get(kind, kind))
+    outer.name = f"%{symbol(param.name)}.{len(b.function.params)}"
+    b.function.params.append(outer)
+    if kind == "tensormap":
+        b.function.param_attributes[outer] = ["tt.nv_tma_desc = 1 : i32"]
+        return outer, outer
+    if kind == "ptr":
+        # Knowing this, LLVM merges neighbouring accesses into wide ones.
+        alignment = min(ctx.kernel.alignments.get(param, 1), _WIDEST_ACCESS)
+        b.function.param_attributes[outer] = [f"llvm.align = {alignment} : i64"]
+        text = f" {outer} : {outer.type} to {t.GLOBAL}"
+        return outer, b.op("builtin.unrealized_conversion_cast", text, (outer,), t.GLOBAL)
+    inner = register_type(param.type)
+    return outer, b.bitcast(outer, inner) if t.is_float(inner) else b.resize(outer, inner)
+
+
+def by_value(ctx: Context, node: ir.Expr, type: Type) -> Value:
+    """`node` as exactly `register_type(type)`: a pointer forgets its address space."""
+    value = ctx.expr_as(node, type)
+    return ctx.b.generic(value) if type.is_address else value
+
+
+@rule("call")
+def call_helper(ctx: Context, call: ir.Call) -> Value | None:
+    name = call.attrs["callee"]
+    helper = ctx.kernel.helpers.get(name)
+    if helper is None:
+        raise CompileError(f"{name} is not a device function, so a kernel cannot call it")
+    if len(call.args) != len(helper.params):
+        raise CompileError(f"{name} takes {len(helper.params)} arguments, got {len(call.args)}")
+    args = [by_value(ctx, a, p.type) for a, p in zip(call.args, helper.params, strict=True)]
+    function = _helper_function(ctx, helper)
+    return ctx.b.call(function.name, args, function.result)
+
+
+def _helper_function(caller: Context, helper: ir.Function) -> Function:
+    module, name = caller.b.module, f"tirx_device_{symbol(helper.name)}"
+    for function in module.functions:
+        if function.name == name:
+            return function
+    result = None if helper.return_type is VOID else register_type(helper.return_type)
+    function = Function(name, is_kernel=False, loc=helper.loc, result=result)
+    function.attributes.append("convergent")
+    module.functions.append(function)
+    ctx = Context(caller.kernel, helper, Builder(module, function))
+    try:
+        for param in helper.params:
+            ctx.values[param] = ctx.b.value(register_type(param.type))
+            function.params.append(ctx.values[param])
+        ctx.block(helper.body)
+        ctx.b.return_(ctx.b.undef(result) if result else None)
+    except CompileError as error:
+        raise error.at(ctx.b.loc) from error.__cause__
+    return function

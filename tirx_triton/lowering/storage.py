@@ -1,0 +1,50 @@
+"""How values lie in memory, where that differs from how they are held.
+
+A bool takes a byte, and so does an fp6 code. Lanes of 4 bits or 1 bit are packed, the first lowest.
+"""
+
+from __future__ import annotations
+
+from tirx_triton.frontend.types import Kind, Type
+from tirx_triton.lowering.context import register_type
+from tirx_triton.ttgir import Builder, Value
+from tirx_triton.ttgir import types as t
+
+
+def is_packed(type: Type) -> bool:
+    return type.bits in (1, 2, 4)
+
+
+def size_in_bits(type: Type) -> int:
+    return type.lanes * (8 if type.bits == 6 else type.bits)
+
+
+def memory_type(type: Type) -> str:
+    if is_packed(type):
+        return t.integer(size_in_bits(type))
+    return t.vector(t.I8, type.lanes) if type.kind is Kind.BOOL else register_type(type)
+
+
+def pack(b: Builder, value: Value, type: Type) -> Value:
+    """A held value as its `memory_type`."""
+    stored = memory_type(type)
+    if is_packed(type):
+        result = b.constant(stored, 0)
+        for number, lane in enumerate(b.lanes(value)):
+            shifted = b.with_number("shl", b.resize(lane, stored), number * type.bits)
+            result = b.binary("or", result, shifted)
+        return result
+    if type.kind is Kind.BOOL:
+        return b.resize(value, stored)
+    return b.generic(value) if type.is_address else value
+
+
+def unpack(b: Builder, stored: Value, type: Type) -> Value:
+    """The reverse of `pack`."""
+    if is_packed(type):
+        field, held = t.integer(type.bits), register_type(type.scalar)
+        lanes = (b.with_number("lshr", stored, n * type.bits) for n in range(type.lanes))
+        return b.vector([b.resize(b.resize(lane, field), held) for lane in lanes])
+    if type.kind is Kind.BOOL:
+        return b.compare("ne", stored, b.constant(stored.type, 0))
+    return stored

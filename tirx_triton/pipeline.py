@@ -1,0 +1,44 @@
+"""The way from a program's kernels to their cubins."""
+
+from __future__ import annotations
+
+from tirx_triton import deep, lowering, ttgir
+from tirx_triton.backend import ptxas
+from tirx_triton.backend.binary import Binary
+from tirx_triton.backend.compiler import compiler_for
+from tirx_triton.errors import CompileError
+from tirx_triton.frontend import ir
+
+
+def compile_kernels(program: ir.Program) -> dict[str, Binary]:
+    return deep.run(lambda: {name: _compile(kernel) for name, kernel in program.kernels.items()})
+
+
+def _compile(kernel: ir.Kernel) -> Binary:
+    module = lowering.lower(kernel)
+    stages = {"ttgirx": ttgir.to_mlir(module)}
+    stages["ttgir"] = stages["ttgirx"]
+    try:
+        compiler = compiler_for(kernel.options)
+        stages["llir"] = compiler.llvm_ir(stages["ttgir"], kernel.block)
+        stages["ptx"] = compiler.ptx(stages["llir"])
+    except RuntimeError as error:
+        raise CompileError(
+            f"Triton could not compile {kernel.name}: {error}", kernel.loc
+        ) from error
+    cubin, resources, warnings = ptxas.assemble(
+        compiler.ptxas, stages["ptx"], kernel.options, kernel.loc
+    )
+    name = module.functions[0].name
+    return Binary(
+        name=name,
+        arch=kernel.options.arch,
+        params=tuple(lowering.parameter_kind(param.type) for param in kernel.params),
+        block=kernel.block,
+        cluster=kernel.cluster,
+        stages=stages,
+        cubin=cubin,
+        resources=resources,
+        diagnostics=(*module.diagnostics, *warnings),
+        metadata=compiler.metadata(name, module.num_warps),
+    )

@@ -1,0 +1,348 @@
+"""Appends ops to a function.
+
+Scalars are per-thread values, and ops come from MLIR's `llvm` dialect: Triton gives `arith` and
+`tt` ops meanings of its own, such as approximate division or a store by one thread.
+"""
+
+from __future__ import annotations
+
+import operator
+import struct
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+
+from tirx_triton.errors import Location
+from tirx_triton.ttgir import types as t
+from tirx_triton.ttgir.module import Block, Function, Module, Op, Value, quote
+
+_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
+}
+_CONSTRAINTS = {
+    **dict.fromkeys((t.I16, t.F16, t.BF16), "h"),
+    **dict.fromkeys((t.I64, t.GENERIC, t.GLOBAL), "l"),
+    t.I1: "b",
+    t.I32: "r",
+    t.F32: "f",
+    t.F64: "d",
+    "i128": "q",
+}
+
+
+def _names(values: Sequence[Value]) -> str:
+    return ", ".join([value.name for value in values])
+
+
+def _types(values: Sequence[Value]) -> str:
+    return ", ".join([value.type for value in values])
+
+
+class Builder:
+    def __init__(self, module: Module, function: Function) -> None:
+        self.module = module
+        self.function = function
+        self.loc: Location | None = function.loc
+        self.size = 0  # ops emitted so far
+        if not function.blocks:
+            function.blocks.append(Block("^entry", reachable=True))
+        self.block = function.blocks[-1]
+
+    def value(self, type: str) -> Value:
+        self.function.names += 1
+        return Value(f"%{self.function.names}", type)
+
+    def emit(self, name: str, text: str, operands: Sequence[Value] = ()) -> None:
+        """Append an op without a result."""
+        self.size += 1
+        self.block.ops.append(Op(name, tuple(operands), None, text, self.loc))
+
+    def op(self, name: str, text: str, operands: Sequence[Value], type: str) -> Value:
+        """Append an op with one result."""
+        self.size += 1
+        result = self.value(type)
+        self.block.ops.append(Op(name, tuple(operands), result, text, self.loc))
+        return result
+
+    def _hoisted(self, name: str, text: str, result: Value, *operands: Value) -> Value:
+        self.function.prologue.append(Op(name, operands, result, text, self.function.loc))
+        return result
+
+    # Constants
+
+    def constant(self, type: str, bits: int) -> Value:
+        """The integer or float with this bit pattern, in every lane."""
+        bits &= (1 << t.bits(type)) - 1
+        found = self.function.constants.get((type, bits))
+        if found is None:
+            lane = t.element(type)
+            if lane == t.I1:
+                literal = "true" if bits else "false"
+            else:
+                literal = f"0x{bits:X}" if t.is_float(lane) else str(bits)
+            if lane != type:
+                literal = f"dense<{literal}>"
+            attribute = literal if type == t.I1 else f"{literal} : {type}"
+            found = Value(f"%c{bits}_{lane}" + (f"x{t.lanes(type)}" * (lane != type)), type, bits)
+            self.function.constants[type, bits] = found
+            self._hoisted("llvm.mlir.constant", f"({attribute}) : {type}", found)
+        return found
+
+    def i32(self, number: int) -> Value:
+        return self.constant(t.I32, number)
+
+    def float(self, type: str, number: float) -> Value:
+        """A float32 or float64 constant that `type` holds in range."""
+        packed = struct.pack("<f" if t.element(type) == t.F32 else "<d", number)
+        return self.constant(type, int.from_bytes(packed, "little"))
+
+    def _special(self, name: str, type: str, text: str = "") -> Value:
+        key = (type, name + text)
+        if key not in self.function.constants:
+            self.function.constants[key] = self._hoisted(name, f"{text} : {type}", self.value(type))
+        return self.function.constants[key]
+
+    def undef(self, type: str) -> Value:
+        return self._special("llvm.mlir.undef", type)
+
+    def zero(self, type: str) -> Value:
+        """All bits zero, for a pointer or an aggregate."""
+        return self._special("llvm.mlir.zero", type)
+
+    def address_of(self, symbol: str, type: str) -> Value:
+        return self._special("llvm.mlir.addressof", type, f" @{symbol}")
+
+    # Arithmetic
+
+    def binary(self, name: str, a: Value, b: Value, flags: str = "") -> Value:
+        """`llvm.<name>`, for two operands and a result of one type."""
+        if a.constant is not None and b.constant is not None:
+            if name in _FOLDS:
+                return self.constant(a.type, _FOLDS[name](a.constant, b.constant))
+            if name in ("shl", "lshr") and b.constant < t.bits(a.type):
+                shift = operator.lshift if name == "shl" else operator.rshift
+                return self.constant(a.type, shift(a.constant, b.constant))
+        return self.op(f"llvm.{name}", f" {a.name}, {b.name}{flags} : {a.type}", (a, b), a.type)
+
+    def with_number(self, name: str, a: Value, number: int) -> Value:
+        """`binary` with an integer constant on the right."""
+        return self.binary(name, a, self.constant(a.type, number))
+
+    def compare(self, predicate: str, a: Value, b: Value) -> Value:
+        name = "llvm.fcmp" if t.is_float(a.type) else "llvm.icmp"
+        text = f' "{predicate}" {a.name}, {b.name} : {a.type}'
+        return self.op(name, text, (a, b), t.like(a.type, t.I1))
+
+    def select(self, condition: Value, a: Value, b: Value) -> Value:
+        text = f" {condition}, {a}, {b} : {condition.type}, {a.type}"
+        return self.op("llvm.select", text, (condition, a, b), a.type)
+
+    def cast(self, name: str, value: Value, type: str) -> Value:
+        if value.type == type:
+            return value
+        if value.constant is not None and t.lanes(type) == t.lanes(value.type):
+            if name in ("zext", "trunc", "bitcast"):
+                return self.constant(type, value.constant)
+            if name == "sext" and value.signed is not None:
+                return self.constant(type, value.signed)
+        return self.op(f"llvm.{name}", f" {value.name} : {value.type} to {type}", (value,), type)
+
+    def bitcast(self, value: Value, type: str) -> Value:
+        return self.cast("bitcast", value, type)
+
+    def resize(self, value: Value, type: str, *, signed: bool = False) -> Value:
+        """An integer at another width."""
+        if t.bits(type) < t.bits(value.type):
+            return self.cast("trunc", value, type)
+        return self.cast("sext" if signed else "zext", value, type)
+
+    # Vectors and structs
+
+    def lanes(self, value: Value) -> list[Value]:
+        count, lane = t.lanes(value.type), t.element(value.type)
+        if count == 1:
+            return [value]
+        if value.constant is not None:
+            return [self.constant(lane, value.constant)] * count
+        result = []
+        for index in map(self.i32, range(count)):
+            text = f" {value}[{index} : i32] : {value.type}"
+            result.append(self.op("llvm.extractelement", text, (value, index), lane))
+        return result
+
+    def vector(self, lanes: Sequence[Value]) -> Value:
+        if len(lanes) == 1:
+            return lanes[0]
+        type = t.vector(lanes[0].type, len(lanes))
+        if lanes[0].constant is not None and all(lane is lanes[0] for lane in lanes):
+            return self.constant(type, lanes[0].constant)
+        result = self.undef(type)
+        for number, lane in enumerate(lanes):
+            index = self.i32(number)
+            text = f" {lane}, {result}[{index} : i32] : {type}"
+            result = self.op("llvm.insertelement", text, (lane, result, index), type)
+        return result
+
+    def lanewise(self, scalar: Callable[..., Value], *values: Value) -> Value:
+        """Apply `scalar` to each lane of equally long vectors, or to scalars."""
+        columns = zip(*map(self.lanes, values), strict=True)
+        return self.vector([scalar(*column) for column in columns])
+
+    def members(self, value: Value, types: Sequence[str]) -> list[Value]:
+        """The members of a struct."""
+        return [
+            self.op("llvm.extractvalue", f" {value.name}[{index}] : {value.type}", (value,), type)
+            for index, type in enumerate(types)
+        ]
+
+    # Memory
+
+    def alloca(self, type: str, alignment: int) -> Value:
+        one = self.i32(1)
+        text = f" {one} x {type} {{alignment = {alignment} : i64}} : (i32) -> {t.GENERIC}"
+        return self._hoisted("llvm.alloca", text, self.value(t.GENERIC), one)
+
+    def offset(self, pointer: Value, element: str, index: Value, *, inbounds: bool = True) -> Value:
+        """`pointer` moved by a signed `index` of elements."""
+        if index.constant == 0:
+            return pointer
+        types = f"({pointer.type}, {index.type}) -> {pointer.type}, {element}"
+        text = f"{' inbounds' * inbounds} {pointer.name}[{index.name}] : {types}"
+        return self.op("llvm.getelementptr", text, (pointer, index), pointer.type)
+
+    def generic(self, pointer: Value) -> Value:
+        return self.cast("addrspacecast", pointer, t.GENERIC)
+
+    def load(self, pointer: Value, type: str, alignment: int, *, volatile: bool = False) -> Value:
+        access = f"{' volatile' * volatile} {pointer.name} {{alignment = {alignment} : i64}}"
+        return self.op("llvm.load", f"{access} : {pointer.type} -> {type}", (pointer,), type)
+
+    def store(
+        self, value: Value, pointer: Value, alignment: int, *, volatile: bool = False
+    ) -> None:
+        access = f" {value.name}, {pointer.name} {{alignment = {alignment} : i64}}"
+        text = f"{' volatile' * volatile}{access} : {value.type}, {pointer.type}"
+        self.emit("llvm.store", text, (value, pointer))
+
+    # Calls
+
+    def _callish(
+        self, name: str, head: str, args: Sequence[Value], type: str | None
+    ) -> Value | None:
+        text = f"{head} : ({_types(args)}) -> {type or '()'}"
+        if type is not None:
+            return self.op(name, text, args, type)
+        self.emit(name, text, args)
+        return None
+
+    def call(self, symbol: str, args: Sequence[Value], type: str | None) -> Value | None:
+        return self._callish("llvm.call", f" @{symbol}({_names(args)})", args, type)
+
+    def extern(self, symbol: str, args: Sequence[Value], type: str) -> Value:
+        """Call a function that is defined elsewhere: libdevice's, or the driver's vprintf."""
+        self.module.symbols[symbol] = f"llvm.func @{symbol}({_types(args)}) -> {type}"
+        text = f" @{symbol}({_names(args)}) : ({_types(args)}) -> {type}"
+        return self.op("llvm.call", text, args, type)
+
+    def intrinsic(self, name: str, args: Sequence[Value], type: str) -> Value:
+        text = f' "llvm.{name}"({_names(args)}) : ({_types(args)}) -> {type}'
+        return self.op("llvm.call_intrinsic", text, args, type)
+
+    def asm(
+        self,
+        template: str,
+        inputs: Sequence[Value] = (),
+        outputs: Sequence[str | Value] = (),
+        *,
+        volatile: bool = True,
+        memory: bool = False,
+    ) -> list[Value]:
+        """Inline PTX, in which `$n` counts the outputs and then the inputs.
+
+        An output is a type, or a value for a register that is both read and written. Asm that is
+        neither `volatile` nor touches `memory` is a pure function of its operands.
+        """
+        types = [output if isinstance(output, str) else output.type for output in outputs]
+        tied = {n: output for n, output in enumerate(outputs) if not isinstance(output, str)}
+        constraints = [
+            *[f"={_CONSTRAINTS[type]}" for type in types],
+            *[_CONSTRAINTS[value.type] for value in inputs],
+            *map(str, tied),
+            *["~{memory}"] * memory,
+        ]
+        args = [*inputs, *tied.values()]
+        effects = " has_side_effects" * (volatile or memory or not types)
+        head = f'{effects} {quote(template)}, "{",".join(constraints)}" {_names(args)}'
+        type = t.struct(types) if len(types) > 1 else next(iter(types), None)
+        result = self._callish("llvm.inline_asm", head, args, type)
+        if result is None:
+            return []
+        return [result] if len(types) == 1 else self.members(result, types)
+
+    def instruction(self, opcode: str, type: str, *inputs: Value, volatile: bool = False) -> Value:
+        """`opcode d, a, b, ...;` on registers alone."""
+        operands = ", ".join([f"${n}" for n in range(len(inputs) + 1)])
+        return self.asm(f"{opcode} {operands};", inputs, [type], volatile=volatile)[0]
+
+    # Control flow
+
+    def new_block(self, *types: str) -> Block:
+        self.function.names += 1
+        return Block(f"^bb{self.function.names}", tuple(map(self.value, types)))
+
+    def enter(self, block: Block) -> None:
+        """Go on in `block`. If nothing branches to it, what is emitted there is dropped."""
+        self.block = block
+        if block.reachable:
+            self.function.blocks.append(block)
+
+    def terminate(
+        self, name: str, text: str = "", operands: Sequence[Value] = (), *successors: Block
+    ) -> None:
+        self.block.ops.append(Op(name, tuple(operands), None, text, self.loc, successors))
+        for successor in successors:
+            successor.reachable |= self.block.reachable
+        self.block = self.new_block()
+
+    def branch(self, target: Block, *args: Value, loop_annotation: str = "") -> None:
+        text = f" {target.label}" + (f"({_names(args)} : {_types(args)})" if args else "")
+        if loop_annotation:
+            text += f" {{loop_annotation = #llvm.loop_annotation<{loop_annotation}>}}"
+        self.terminate("llvm.br", text, args, target)
+
+    def branch_if(self, condition: Value, then: Block, otherwise: Block) -> None:
+        text = f" {condition}, {then.label}, {otherwise.label}"
+        self.terminate("llvm.cond_br", text, (condition,), then, otherwise)
+
+    def return_(self, value: Value | None = None) -> None:
+        name = "tt.return" if self.function.is_kernel else "llvm.return"
+        if value is None:
+            self.terminate(name)
+        else:
+            self.terminate(name, f" {value} : {value.type}", (value,))
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        """What is emitted inside runs only where `condition` holds."""
+        body, after = self.new_block(), self.new_block()
+        self.branch_if(condition, body, after)
+        self.enter(body)
+        yield
+        self.branch(after)
+        self.enter(after)
+
+    def choose(
+        self, condition: Value, type: str, then: Callable[[], Value], otherwise: Callable[[], Value]
+    ) -> Value:
+        """A conditional expression that evaluates only the arm that it takes."""
+        arms, after = (self.new_block(), self.new_block()), self.new_block(type)
+        self.branch_if(condition, *arms)
+        for arm, compute in zip(arms, (then, otherwise), strict=True):
+            self.enter(arm)
+            self.branch(after, compute())
+        self.enter(after)
+        return after.args[0]
