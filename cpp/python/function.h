@@ -1,0 +1,133 @@
+// A host function that Python can call.
+#pragma once
+
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <vector>
+
+#include "emulated_device.h"
+#include "pool.h"
+#include "triton_device.h"
+#include "values.h"
+
+namespace tirx_triton {
+
+class Function {
+ public:
+  Function(const StoredFunction& stored, std::vector<KernelInfo> kernels, nb::object gpu)
+      : program_(stored, std::move(kernels)),
+        gpu_(std::move(gpu)),
+        readable_(program_.params.size()) {}
+  Function(const Function&) = delete;
+
+  const std::string& name() const { return program_.name; }
+
+  nb::object Call(PyObject* const* arguments, size_t count) {
+    Lease<Machine> machine(machines_, program_);
+    TensorReader reader;
+    CommonDevice common;
+    Bind(arguments, count, reader, machine->registers(),
+         [&](const Param& param, TensorView* view) { common.Add(param, *view); });
+    int index = common.index();
+    if (index < 0) index = nb::cast<int>(gpu_.python.attr("current_device")());
+    TritonDevice device(program_, gpu_, index);
+    return FromScalar(program_.result, machine->Run(device));
+  }
+
+  nb::object Emulate(nb::handle emulation, PyObject* const* arguments, size_t count) {
+    Machine machine(program_);  // its own, since the emulator's tensor maps are not the driver's
+    TensorReader reader;
+    EmulatedDevice device(program_, emulation);
+    Bind(arguments, count, reader, machine.registers(),
+         [&](const Param& param, TensorView* view) { device.Add(param, view); });
+    return FromScalar(program_.result, machine.Run(device));
+  }
+
+ private:
+  template <typename Place>
+  void Bind(PyObject* const* arguments, size_t count, TensorReader& reader, Word* registers,
+            Place place) {
+    if (name().empty()) Refuse("the module has several functions; choose one with kernel[name]");
+    if (count != program_.params.size()) RefuseCount(count);
+    for (size_t i = 0; i < count; ++i) {
+      const Param& param = program_.params[i];
+      nb::handle object = arguments[i];
+      Word& value = registers[param.first_register];
+      TensorView view;
+      switch (param.kind) {
+        case ParamKind::kTensor:
+          if (!reader.Read(param, object, &view)) {
+            RefuseArgument(param, "expected a tensor, got ", TypeName(object));
+          }
+          place(param, &view);
+          BindTensor(param, view, registers);
+          break;
+        case ParamKind::kScalar:
+          value = ToScalar(param, object);
+          break;
+        case ParamKind::kPointer:
+          if (!PyLong_Check(object.ptr()) && reader.Read(param, object, &view)) {
+            place(param, &view);
+            value = view.address();
+          } else {
+            value = ToAddress(param, object);
+          }
+          break;
+        case ParamKind::kTensorMap:
+          value = BindTensorMap(param, object, reader, readable_[i]);
+          break;
+        case ParamKind::kNone:
+          if (!object.is_none()) {
+            RefuseArgument(param, "expected None, which it was specialised to, got ",
+                           TypeName(object));
+          }
+          value = 0;
+          break;
+      }
+    }
+  }
+
+  static Word BindTensorMap(const Param& param, nb::handle object, TensorReader& reader,
+                            Word& known_readable) {
+    const char* expected = "expected a tensor map's 128 bytes in host memory, got ";
+    TensorView view;
+    if (!PyLong_Check(object.ptr()) && reader.Read(param, object, &view)) {
+      if (!view.on_host()) RefuseArgument(param, expected, "a tensor that is not on the CPU");
+      Reach reach(view);
+      if (!reach.compact) RefuseArgument(param, expected, "a tensor that is not contiguous");
+      int64_t bytes = Bytes(view.dtype, reach.span);
+      if (bytes < kTensorMapBytes) RefuseArgument(param, expected, "a tensor of ", bytes, " bytes");
+      return view.address();
+    }
+    Word address = ToAddress(param, object);
+    if (address == 0) RefuseArgument(param, expected, "a null pointer");
+    if (address != known_readable) {
+      // Reading a device address here would kill the process; the system can try it safely.
+      TensorMap copy;
+      iovec to{&copy, sizeof(copy)}, from{reinterpret_cast<void*>(address), sizeof(copy)};
+      ssize_t read = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
+      if (read < 0 ? errno == EFAULT : read != kTensorMapBytes) {
+        RefuseArgument(param, expected, "an address that the host cannot read");
+      }
+      known_readable = address;
+    }
+    return address;
+  }
+
+  [[noreturn]] void RefuseCount(size_t count) const {
+    std::string names;
+    for (const Param& param : program_.params) names += (names.empty() ? "" : ", ") + param.name;
+    size_t expected = program_.params.size();
+    Refuse("expected ", expected, expected == 1 ? " argument (" : " arguments (", names, "), got ",
+           count);
+  }
+
+  const Program program_;
+  GpuState gpu_;
+  Pool<Machine> machines_;
+  std::vector<Word> readable_;  // the last address that each tensor-map parameter was given
+};
+
+}  // namespace tirx_triton

@@ -1,0 +1,141 @@
+// The extension module tirx_triton._core. tirx_triton/_core.pyi documents it.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "export_source.h"
+#include "function.h"
+
+namespace tirx_triton {
+namespace {
+
+template <typename T>
+T Get(nb::handle record, const char* key) {
+  T value;
+  PyObject* item = PyDict_Check(record.ptr()) ? PyDict_GetItemString(record.ptr(), key) : nullptr;
+  if (item == nullptr || !nb::try_cast(nb::handle(item), value, /*convert=*/false)) {
+    Malformed("'", key, "' is missing or has the wrong type");
+  }
+  return value;
+}
+
+StoredFunction ReadFunction(const std::string& name, nb::handle record) {
+  using Text = std::string;
+  StoredFunction function{name,
+                          {},
+                          Get<Text>(record, "result"),
+                          Get<int>(record, "registers"),
+                          Get<std::vector<Word>>(record, "constants"),
+                          {}};
+  for (nb::handle param : Get<nb::list>(record, "params")) {
+    function.params.push_back({Get<Text>(param, "name"), Get<Text>(param, "kind"),
+                               Get<Text>(param, "dtype"), Get<int>(param, "rank"),
+                               Get<int64_t>(param, "alignment"), Get<bool>(param, "compact"),
+                               Get<Text>(param, "writes")});
+  }
+  for (nb::handle step : Get<nb::list>(record, "code")) {
+    function.code.push_back({Get<Text>(step, "op"), Get<Text>(step, "type"), Get<int>(step, "out"),
+                             Get<std::vector<int>>(step, "inputs"),
+                             Get<std::vector<Text>>(step, "texts"), Get<Text>(step, "where")});
+  }
+  return function;
+}
+
+std::vector<KernelInfo> ReadKernels(nb::list records) {
+  std::vector<KernelInfo> kernels;
+  for (nb::handle record : records) {
+    kernels.push_back(
+        {Get<std::string>(record, "name"), Get<std::vector<int>>(record, "param_bytes"),
+         Get<std::vector<int64_t>>(record, "block"), Get<std::vector<int64_t>>(record, "cluster"),
+         Get<int64_t>(record, "static_shared_bytes"), Get<int64_t>(record, "max_shared_bytes")});
+  }
+  return kernels;
+}
+
+void Raise(const Error& error, const std::string& message) {
+  // A host assert names its exception. Both of these mean a bad argument to stock TIRx's callers.
+  nb::object type = nb::getattr(nb::module_::import_("builtins"), error.kind.c_str(), nb::none());
+  if (error.kind == kArgumentError) {
+    type = nb::module_::import_("tirx_triton.errors").attr(kArgumentError);
+  }
+  nb::object text = nb::steal(PyUnicode_DecodeUTF8(message.data(), message.size(), "replace"));
+  PyErr_SetObject(PyExceptionClass_Check(type.ptr()) ? type.ptr() : PyExc_RuntimeError, text.ptr());
+}
+
+// Runs a call, and turns what it throws into Python's error state.
+template <typename Body>
+PyObject* Guarded(const Function& function, Body body) {
+  try {
+    return body().release().ptr();
+  } catch (const Error& error) {
+    Raise(error, (function.name().empty() ? "" : function.name() + "(): ") + error.what());
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+// The type's own call slot, so that a call passes through no Python frame and no dispatcher.
+PyObject* CallSlot(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  if (!nb::inst_ready(self)) return PyErr_Format(PyExc_TypeError, "the kernel is uninitialised");
+  Function& function = *nb::inst_ptr<Function>(self);
+  return Guarded(function, [&] {
+    if (keywords != nullptr && PyDict_GET_SIZE(keywords) != 0) {
+      Refuse("expected positional arguments, got keywords");
+    }
+    return function.Call(PySequence_Fast_ITEMS(arguments), PyTuple_GET_SIZE(arguments));
+  });
+}
+
+nb::object Emulate(Function& function, nb::handle emulation, nb::tuple arguments) {
+  return Checked(Guarded(function, [&] {
+    return function.Emulate(emulation, PySequence_Fast_ITEMS(arguments.ptr()), arguments.size());
+  }));
+}
+
+std::string BrokenTensorMapRule(const std::vector<std::optional<int64_t>>& inputs) {
+  if (inputs.size() < 9 || inputs.size() % 4 != 1) Malformed("a tensor map's operand count");
+  std::vector<int64_t> values;
+  for (std::optional<int64_t> input : inputs) values.push_back(input.value_or(kUnknown));
+  return BrokenRule(TensorMapSpec(values.data(), static_cast<int>(values.size())));
+}
+
+PyType_Slot function_slots[] = {{Py_tp_call, reinterpret_cast<void*>(CallSlot)}, {0, nullptr}};
+
+}  // namespace
+}  // namespace tirx_triton
+
+NB_MODULE(_core, module) {
+  using namespace tirx_triton;
+  nb::set_leak_warnings(false);  // kernels are usually globals, which outlive this module
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      Raise(error, error.what());
+    }
+  });
+
+  nb::class_<Function>(module, "Function", nb::type_slots(function_slots))
+      .def("__init__",
+           [](Function* self, const std::string& name, nb::handle code, nb::list kernels,
+              nb::object gpu) {
+             new (self) Function(ReadFunction(name, code), ReadKernels(kernels), std::move(gpu));
+           })
+      .def("_emulate", Emulate);
+
+  module.def("broken_tensor_map_rule", BrokenTensorMapRule);
+  module.def("float_bits", [](const std::string& name, double value) {
+    DType type = ParseType(name);
+    if (!type.is_float()) Malformed(name, " is no float");
+    return EncodeFloat(type, value);
+  });
+  module.def("is_math_function",
+             [](const std::string& name) { return Find(kMathFunctions, name) >= 0; });
+  module.def("export_source", [] { return kExportSource; });
+}

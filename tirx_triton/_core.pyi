@@ -1,0 +1,31 @@
+"""The C++ core: it binds arguments, runs host programs and starts kernels."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tirx_triton.runtime.artifact import KernelInfo
+from tirx_triton.runtime.emulation import Emulation
+from tirx_triton.runtime.gpu import Gpus
+from tirx_triton.runtime.host import format
+
+class Function:
+    def __init__(
+        self, name: str, code: format.Function, kernels: list[KernelInfo], gpus: Gpus
+    ) -> None:
+        """Raises ValueError if `code` is malformed."""
+
+    def __call__(self, *args: object) -> Any: ...
+    def _emulate(self, emulation: Emulation, args: tuple[object, ...]) -> Any: ...
+
+def broken_tensor_map_rule(operands: Sequence[int | None]) -> str:
+    """The first of the driver's rules that a map breaks, or "".
+
+    `operands` are those of an encode_tensor_map instruction after the descriptor. None is unknown.
+    """
+
+def float_bits(dtype: str, value: float) -> int:
+    """`value` rounded once to a float type, as that type's bits."""
+
+def is_math_function(name: str) -> bool: ...
+def export_source() -> str:
+    """The host runtime's C++, for export_cuda_host."""

@@ -1,0 +1,183 @@
+"""Triton's CompiledKernel and C launcher, and how they differ from 3.6 to 3.9.
+
+Our calls give the launcher every parameter as a tensor-map object, whose 128 bytes the core fills
+in place. The driver reads only as many bytes as the kernel declares, and only as many parameters.
+So a call boxes no argument, and one launcher serves all signatures, where 3.6 would run a C
+compiler for each.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import hashlib
+import os
+import threading
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.nvidia import driver as nvidia_driver
+from triton.compiler.compiler import AsmDict, CompiledKernel, LazyDict
+
+from tirx_triton.backend.binary import Binary
+
+KNOBS = triton.knobs.runtime
+
+# Until 3.6 a launcher is compiled for each signature. Later ones share a launcher that is given it.
+_COMPILES_LAUNCHERS = hasattr(nvidia_driver, "make_launcher")
+_FEWEST_SLOTS = 8
+_SLOT_SIZES = (
+    64 + 128,
+    128 + 128,
+)  # an object's header, padded to the map's alignment, and the map
+_PARAM_TYPES = {"ptr": "*i8", "tensormap": "nvTmaDesc"}
+_NO_SCRATCH = SimpleNamespace(
+    global_scratch_size=0,
+    global_scratch_align=1,
+    profile_scratch_size=0,
+    profile_scratch_align=1,
+    launch_cooperative_grid=False,
+    launch_pdl=False,
+    instrumentation_mode="",
+)
+
+_building = threading.RLock()
+_prepared: set[int] = set()
+
+
+def _source(types: Sequence[str]) -> SimpleNamespace:
+    """As much of an ASTSource as a launcher reads."""
+    return SimpleNamespace(
+        signature={f"arg{i}": type for i, type in enumerate(types)}, constants={}
+    )
+
+
+def _slot_count(params: int) -> int:
+    if not _COMPILES_LAUNCHERS:
+        return params
+    return max(_FEWEST_SLOTS, 1 << (params - 1).bit_length())
+
+
+def _driver() -> Any:
+    with _building:
+        return triton.runtime.driver.active
+
+
+@functools.cache
+def _slot_launcher(slots: int) -> Any:
+    return _driver().launcher_cls(_source(["nvTmaDesc"] * slots), _NO_SCRATCH)
+
+
+def prepare(param_counts: Iterable[int]) -> None:
+    """Start building, in the background, what kernels with so many parameters will launch with."""
+
+    def build(slots: int) -> None:
+        # The first launch does the same, and reports what goes wrong.
+        with _building, contextlib.suppress(Exception):
+            _slot_launcher(slots)
+
+    for slots in set(map(_slot_count, param_counts)) - _prepared:
+        _prepared.add(slots)
+        threading.Thread(target=build, args=(slots,), name="tirx_triton launcher").start()
+
+
+class Launcher:
+    """Triton's C launcher for one loaded kernel.
+
+    Its arguments start with the grid, the stream, the function, and the cooperative and
+    dependent-launch flags. (num_warps, num_ctas, shared bytes) is at `shape_position`.
+    """
+
+    shape_position = 9 if _COMPILES_LAUNCHERS else 7
+
+    def __init__(self, function: int, params: int) -> None:
+        self._function = function
+        self._slots = _slot_count(params)
+        with _building:
+            self._launcher = _slot_launcher(self._slots)
+        self.launch: Callable[..., None] = self._launcher.launch
+
+    def new_arguments(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        """A tuple for `launch` that the core may update, and the parameters' slots in it."""
+        slots = tuple(nvidia_driver.PyCUtensorMap() for _ in range(self._slots))
+        leading = (0, 0, 0, 0, self._function, 0, 0)
+        scratch = (None, None)
+        shape_and_hooks = (None, None, None, None)  # we call the hooks ourselves
+        if _COMPILES_LAUNCHERS:
+            return (*leading, *scratch, *shape_and_hooks, *slots), slots
+        signature = (self._launcher.arg_annotations, self._launcher.kernel_signature)
+        return (*leading, *shape_and_hooks, *scratch, *signature, slots), slots
+
+
+class DeviceKernel(CompiledKernel):  # type: ignore[misc]
+    """Triton's CompiledKernel, made from a Binary instead of from files in Triton's cache."""
+
+    def __init__(self, binary: Binary, shared_bytes: int) -> None:
+        self.module = self.function = self._run = self._module_pid = None
+        self.device: int | None = None
+        fields = {**binary.metadata, "shared": shared_bytes, "name": binary.name}
+        fields["target"] = GPUTarget(**fields["target"])
+        record: Any = collections.namedtuple
+        self.metadata = record("KernelMetadata", sorted(fields))(**fields)
+        self.packed_metadata = (self.metadata.num_warps, 1, shared_bytes)
+        self.src = _source([_PARAM_TYPES.get(param, param) for param in binary.params])
+        self.name = binary.name
+        self.kernel = binary.cubin
+        self.hash = hashlib.sha256(binary.cubin).hexdigest()
+        self.asm = AsmDict({**binary.stages, "cubin": binary.cubin})
+        self.metadata_group: dict[str, str] = {}
+
+    def _init_handles(self) -> None:
+        """Prepare for Triton's own `kernel[grid](...)`, which needs the true signature."""
+        if self._run is None:
+            self._load_module(_driver().get_current_device(), self.metadata.shared)
+            self._run = _driver().launcher_cls(self.src, self.metadata)
+
+    def _load_module(self, device: int, shared_bytes: int) -> None:
+        if self.module is not None:
+            return
+        self._notify(KNOBS.kernel_load_start_hook)
+        loaded = _driver().utils.load_binary(self.name, self.kernel, shared_bytes, device)
+        self.module, self.function, self.n_regs, self.n_spills, self.n_max_threads = loaded
+        self.device, self._module_pid = device, os.getpid()
+        self._notify(KNOBS.kernel_load_end_hook)
+
+    def _notify(self, hook: Callable[..., None] | None) -> None:
+        if hook is not None:
+            hook(self.module, self.function, self.name, self.metadata_group, self.hash)
+
+    def load(self, device: int) -> Loaded:
+        """Load into the current context. The core raises the shared-memory limit as it needs."""
+        self._load_module(device, 0)
+        assert self.function is not None
+        launcher = None
+        # The layout is private to Triton. If it ever changes, the core calls the driver itself.
+        if nvidia_driver.PyCUtensorMap.__basicsize__ in _SLOT_SIZES:
+            launcher = Launcher(self.function, len(self.src.signature))
+        return Loaded(self, self.function, launcher)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A kernel on one GPU, as the core uses it."""
+
+    kernel: DeviceKernel
+    function: int
+    launcher: Launcher | None
+
+    def enter(self, stream: int) -> Any:
+        """Tell Triton's hooks that a launch begins. The result is for `exit`."""
+        report = LazyDict({"name": self.kernel.name, "function": self.function, "stream": stream})
+        if KNOBS.launch_enter_hook is not None:
+            KNOBS.launch_enter_hook(report)
+        return report
+
+    @staticmethod
+    def exit(report: Any) -> None:
+        if KNOBS.launch_exit_hook is not None:
+            KNOBS.launch_exit_hook(report)

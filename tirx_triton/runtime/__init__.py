@@ -1,0 +1,1 @@
+"""Everything from the compiled device kernels to a running call."""

@@ -1,0 +1,118 @@
+"""One emulated call: the core runs the host program, and its device actions arrive here."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from tirx_triton.emulator import Module
+    from tirx_triton.frontend.ir import Dim3
+
+_GPU_ALIGNMENT = 512  # of what PyTorch allocates on a GPU
+_SCRATCH_POINTERS = [bytes(8), bytes(8)]
+
+
+def _allocation(tensor: Any) -> tuple[int, int] | None:
+    """The address and size of the memory that an array or a PyTorch tensor is a view of."""
+    if isinstance(tensor, np.ndarray):
+        while isinstance(tensor.base, np.ndarray):
+            tensor = tensor.base
+        if hasattr(tensor.base, "untyped_storage"):
+            return _allocation(tensor.base)
+        low, high = np.lib.array_utils.byte_bounds(tensor)
+        return low, high - low
+    if hasattr(tensor, "untyped_storage"):
+        return tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
+    return None
+
+
+class _Copy:
+    """An allocation's bytes, at an address as aligned as a GPU's allocator would give."""
+
+    def __init__(self, start: int, size: int, alignment: int) -> None:
+        self.start, self.size = start, size
+        self._before = ctypes.string_at(start, size)
+        self._storage = np.empty(size + alignment, np.uint8)
+        self.address = self._storage.ctypes.data + -self._storage.ctypes.data % alignment
+        ctypes.memmove(self.address, start, size)
+
+    def write_back(self) -> None:
+        if ctypes.string_at(self.address, self.size) != self._before:  # it may be read-only
+            ctypes.memmove(self.start, self.address, self.size)
+
+
+class Emulation:
+    def __init__(
+        self,
+        modules: Mapping[str, Module],
+        args: Sequence[object],
+        *,
+        alignment: int,
+        scratch: bool,
+    ) -> None:
+        """`alignment` is the most that a parameter declares.
+
+        `scratch` says that the kernels end in the two pointers that Triton adds.
+        """
+        from tirx_triton import emulator
+
+        self._modules = modules
+        self._memory = emulator.Memory()
+        self._extra_params = _SCRATCH_POINTERS if scratch else []
+        self._workspaces = 0
+        self.encode = emulator.encode_tensor_map
+        # NumPy aligns arrays to 16 bytes only. That a view is misaligned within its allocation
+        # is the caller's doing, and is still refused; where the allocation starts is not.
+        alignment = min(max(alignment, 32), _GPU_ALIGNMENT)
+        self._copies: list[_Copy] = []
+        merged: list[list[int]] = []
+        for start, size in sorted(filter(None, map(_allocation, args))):
+            if merged and start < merged[-1][1]:
+                merged[-1][1] = max(merged[-1][1], start + size)
+            elif start and size:
+                merged.append([start, start + size])
+        for start, end in merged:
+            if start % alignment:
+                self._copies.append(_Copy(start, end - start, _GPU_ALIGNMENT))
+
+    def place(self, name: str, address: int, size: int) -> int:
+        """Let kernels access a tensor argument. Returns where they will find it."""
+        for copy in self._copies:
+            if copy.start <= address < copy.start + copy.size:
+                address += copy.address - copy.start
+                break
+        self._memory.add(name, address, size)
+        return address
+
+    def allocate(self, size: int) -> int:
+        self._workspaces += 1
+        return self._memory.allocate(f"workspace {self._workspaces}", size)
+
+    def launch(
+        self,
+        kernel: str,
+        params: list[bytes],
+        grid: Dim3,
+        block: Dim3,
+        cluster: Dim3 | None,
+        shared_bytes: int,
+        cooperative: bool,
+    ) -> None:
+        self._modules[kernel].launch(
+            kernel,
+            params + self._extra_params,
+            self._memory,
+            grid=grid,
+            block=block,
+            cluster=cluster,
+            shared_bytes=shared_bytes,
+            cooperative=cooperative,
+        )
+
+    def finish(self) -> None:
+        for copy in self._copies:
+            copy.write_back()

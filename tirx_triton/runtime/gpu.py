@@ -1,0 +1,131 @@
+"""What the core asks of Python to run on GPUs. Triton and PyTorch are imported on first use."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+from tirx_triton.errors import ArgumentError, CompileError
+from tirx_triton.frontend.options import capability
+from tirx_triton.runtime.artifact import Artifact
+
+if TYPE_CHECKING:
+    from tirx_triton.backend.launcher import DeviceKernel, Loaded
+
+
+def current_arch() -> str:
+    """The current GPU's architecture, with all of its features."""
+    import torch
+
+    if not torch.cuda.is_available():
+        raise CompileError("there is no GPU to compile for; pass arch, such as arch='sm_90a'")
+    major, minor = torch.cuda.get_device_capability()
+    prepare_launchers()
+    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
+
+
+def prepare_launchers(param_counts: Iterable[int] = (0,)) -> None:
+    """If this process uses a GPU, have Triton build its C helpers while we compile."""
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_initialized():
+        from tirx_triton.backend import launcher
+
+        launcher.prepare(param_counts)
+
+
+def stream_getter() -> Callable[[int], int]:
+    """A built-in from a device's index to PyTorch's current stream there."""
+    import torch
+
+    if not torch.cuda.is_available():
+        raise RuntimeError("PyTorch sees no GPU; kernel.emulate(...) runs on the CPU")
+    torch.cuda.init()  # type: ignore[no-untyped-call]
+    return torch._C._cuda_getCurrentRawStream
+
+
+def runs_on(arch: str, major: int, minor: int) -> bool:
+    """Whether a cubin for `arch` runs on a GPU of this compute capability."""
+    built_major, built_minor = divmod(capability(arch), 10)
+    return major == built_major and (
+        minor == built_minor or (minor > built_minor and arch[-1] != "a")
+    )
+
+
+class Gpus:
+    """An artifact's kernels on the GPUs that they have run on."""
+
+    def __init__(self, artifact: Artifact) -> None:
+        self._artifact = artifact
+        self._lock = threading.RLock()
+        self._kernels: dict[str, DeviceKernel] = {}
+        self._loaded: dict[tuple[str, int], Loaded] = {}
+
+    def _new_kernel(self, name: str) -> DeviceKernel:
+        from tirx_triton.backend.launcher import DeviceKernel
+
+        return DeviceKernel(self._artifact.binaries[name], self._artifact.shared_bytes(name))
+
+    def device_kernel(self, name: str) -> DeviceKernel:
+        """Triton's CompiledKernel. It belongs to the first GPU that runs it."""
+        with self._lock:
+            if name not in self._kernels:
+                self._kernels[name] = self._new_kernel(name)
+            return self._kernels[name]
+
+    def load(self, name: str, device: int) -> Loaded:
+        """Load a kernel into the current context, which is that of `device`."""
+        import torch
+
+        with self._lock:
+            if (name, device) not in self._loaded:
+                arch = self._artifact.binaries[name].arch
+                major, minor = torch.cuda.get_device_capability(device)
+                if not runs_on(arch, major, minor):
+                    raise ArgumentError(
+                        f"{name} is compiled for {arch}, but cuda:{device} is an sm_{major}{minor} "
+                        "GPU; compile it for that, or run it with kernel.emulate(...)"
+                    )
+                kernel = self.device_kernel(name)
+                if kernel.device not in (None, device):
+                    kernel = self._new_kernel(name)
+                self._loaded[name, device] = kernel.load(device)
+            return self._loaded[name, device]
+
+    @property
+    def current_stream(self) -> Callable[[int], int]:
+        return stream_getter()
+
+    @property
+    def knobs(self) -> Any:
+        from tirx_triton.backend.launcher import KNOBS
+
+        return KNOBS
+
+    @functools.cached_property
+    def current_device(self) -> Callable[[], int]:
+        import torch
+
+        stream_getter()
+        return torch._C._cuda_getDevice
+
+    @functools.cached_property
+    def allocate(self) -> Callable[..., Any]:
+        """Takes a size in bytes and `device=`. PyTorch's allocator knows streams and graphs."""
+        import torch
+
+        return functools.partial(torch.empty, dtype=torch.uint8)
+
+    @staticmethod
+    def share(workspace: Any, stream: int) -> None:
+        """Keep a workspace from reuse until a stream other than the current one is done with it."""
+        import torch
+
+        device = workspace.device
+        workspace.record_stream(
+            torch.cuda.ExternalStream(stream, device)  # type: ignore[no-untyped-call]
+            if stream
+            else torch.cuda.default_stream(device)
+        )

@@ -1,0 +1,1 @@
+"""Compiles the host side of a program to the plain data that the C++ core runs."""

@@ -1,0 +1,77 @@
+"""The stored form of a host program: JSON values, kept in files and run with no TIRx.
+
+A function is a list of instructions over numbered 64-bit registers. The first registers hold the
+arguments, the next hold `constants`, and the rest are written by the code. An integer is extended
+to 64 bits by its signedness; a float is the bits of its own format. A tensor argument fills
+2 + 2 * rank registers: its address, its span in elements (0 if it is empty), its extents and its
+strides. Any other argument fills one.
+
+| op | type | out | inputs | texts |
+|---|---|---|---|---|
+| add sub mul div mod floordiv floormod min max | of operands | result | a, b | |
+| eq ne lt le gt ge and or xor shl shr | of operands | result | a, b | |
+| move, bitcast | of result | result | value | |
+| cast | of result | result | value | its type |
+| math | of all | result | one or two | the function |
+| jump, jump_unless | | position | none, condition | |
+| return | | | the result, if any | |
+| require | | | condition, integers | exception, the text around each integer |
+| alloca, alloc_workspace | handle | address | bytes | |
+| free_workspace | | | address | |
+| load | of value | value | address | |
+| store | of value | | address, value | |
+| encode_tensor_map | | | see below | what it maps |
+| launch | | | arguments, field values | kernel, LaunchConfig fields |
+| call_packed | of result | result | values | function, two for each argument |
+
+The inputs of encode_tensor_map are the descriptor's address, the CUtensorMapDataType, the data's
+address, interleave, swizzle, L2 promotion, fill, dimensions, strides, box and element strides.
+An argument of call_packed is ("string", its text), ("scalar", its type), or ("tensor" and its
+rank, its dtype) with an address, extents and strides as values.
+
+cpp/host/program.h validates all of this. Give new meanings new names, and raise VERSION.
+"""
+
+from __future__ import annotations
+
+from typing import Literal, TypedDict
+
+VERSION = 1
+
+ParamKind = Literal["tensor", "scalar", "pointer", "tensor_map", "none"]
+# "maybe": its address goes somewhere that we cannot follow, such as into the user's CUDA C++.
+Writes = Literal["no", "yes", "maybe"]
+
+
+class Param(TypedDict):
+    name: str
+    kind: ParamKind
+    dtype: str  # "void" for a tensor means any dtype and rank, with a span in bytes
+    rank: int
+    alignment: int
+    compact: bool
+    writes: Writes
+
+
+class Instruction(TypedDict):
+    op: str
+    type: str
+    out: int
+    inputs: list[int]
+    texts: list[str]
+    where: str  # "file:line", for errors
+
+
+class Function(TypedDict):
+    params: list[Param]
+    result: str
+    hidden_writes: bool  # it may write through an address that is not simply an argument's
+    registers: int
+    constants: list[int]
+    code: list[Instruction]
+
+
+class HostProgram(TypedDict):
+    version: int
+    entry: str | None
+    functions: dict[str, Function]  # the public ones, with their callees inlined

@@ -1,0 +1,127 @@
+"""A compiled function, ready to call."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from tirx_triton import _core
+from tirx_triton.runtime.artifact import Artifact
+from tirx_triton.runtime.emulation import Emulation
+from tirx_triton.runtime.gpu import Gpus
+from tirx_triton.runtime.host import format
+
+if TYPE_CHECKING:
+    from tirx_triton.emulator import Module
+
+
+class _Assembly(Mapping[str, Any]):
+    """A kernel's stages. The SASS is disassembled when it is first asked for."""
+
+    def __init__(self, stages: dict[str, Any]) -> None:
+        self._stages = stages
+
+    def __getitem__(self, stage: str) -> Any:
+        if stage not in self:
+            raise KeyError(f"there is no stage {stage!r}; the stages are {', '.join(self)}")
+        return self._stages[stage]
+
+    def __contains__(self, stage: object) -> bool:
+        return stage == "sass" or stage in self._stages
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(dict.fromkeys([*self._stages, "sass"]))
+
+    def __len__(self) -> int:
+        return len({*self._stages, "sass"})
+
+
+# Stands in for the entry of a module that has none.
+_NO_FUNCTION = format.Function(
+    params=[], result="void", hidden_writes=False, registers=0, constants=[], code=[]
+)
+
+
+class Kernel(_core.Function):
+    """A compiled TIRx function or module. Call it with the function's own arguments.
+
+    The call checks them, raising ArgumentError before anything is launched, and then launches on
+    PyTorch's current stream of the tensors' GPU.
+    """
+
+    def __init__(self, artifact: Artifact, name: str | None = None, gpus: Gpus | None = None):
+        host = artifact.host
+        if host["version"] != format.VERSION:
+            raise ValueError(
+                f"the host program has version {host['version']}, not {format.VERSION}"
+            )
+        self._artifact = artifact
+        self._name = name or host["entry"]
+        self._gpus = gpus or Gpus(artifact)
+        self._siblings: dict[str, Kernel] = {}
+        self._function = _NO_FUNCTION if self._name is None else host["functions"][self._name]
+        super().__init__(self._name or "", self._function, artifact.kernel_infos(), self._gpus)
+
+    def __getitem__(self, name: str) -> Kernel:
+        """The module's public function of this name."""
+        functions = self._artifact.host["functions"]
+        if name not in functions:
+            raise KeyError(f"there is no function {name!r}; the module has {', '.join(functions)}")
+        if name not in self._siblings:
+            self._siblings[name] = Kernel(self._artifact, name, self._gpus)
+        return self._siblings[name]
+
+    def __repr__(self) -> str:
+        names = self._name or ", ".join(self._artifact.host["functions"])
+        archs = sorted({binary.arch for binary in self._artifact.binaries.values()})
+        return f"<tirx_triton.Kernel {names} for {', '.join(archs) or 'the host'}>"
+
+    @property
+    def _kernel_names(self) -> list[str]:
+        artifact = self._artifact
+        return list(artifact.binaries) if self._name is None else artifact.launched_by(self._name)
+
+    @property
+    def device_kernels(self) -> dict[str, Any]:
+        """Triton's CompiledKernel for each kernel that the function launches, by name."""
+        return {name: self._gpus.device_kernel(name) for name in self._kernel_names}
+
+    @property
+    def asm(self) -> Mapping[str, Any]:
+        """The stages of the one device kernel: ttgirx, ttgir, llir, ptx, cubin and sass."""
+        names = self._kernel_names
+        if len(names) != 1:
+            raise ValueError(
+                f"asm needs exactly one device kernel, but there are {len(names)}; "
+                f"use device_kernels[name].asm with one of {names}"
+            )
+        return _Assembly(self._gpus.device_kernel(names[0]).asm)
+
+    def emulate(self, *args: object) -> Any:
+        """Run on CPU tensors or NumPy arrays, by executing the kernels' PTX in the emulator."""
+        return self._emulate_modules(self._modules, args, scratch=True)
+
+    def _emulate_ptx(self, ptx: str, *args: object) -> Any:
+        """Run the same host program over other PTX, such as the stock backend's."""
+        from tirx_triton.emulator import Module
+
+        modules = dict.fromkeys(self._kernel_names, Module(ptx))
+        return self._emulate_modules(modules, args, scratch=False)
+
+    @functools.cached_property
+    def _modules(self) -> dict[str, Module]:
+        from tirx_triton.emulator import Module
+
+        binaries = self._artifact.binaries
+        return {name: Module(binaries[name].stages["ptx"]) for name in self._kernel_names}
+
+    def _emulate_modules(
+        self, modules: Mapping[str, Module], args: tuple[object, ...], *, scratch: bool
+    ) -> Any:
+        alignment = max((param["alignment"] for param in self._function["params"]), default=1)
+        emulation = Emulation(modules, args, alignment=alignment, scratch=scratch)
+        try:
+            return self._emulate(emulation, args)
+        finally:
+            emulation.finish()
