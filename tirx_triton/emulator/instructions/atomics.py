@@ -1,0 +1,108 @@
+"""atom and red. Threads that share an address take effect in the order of their numbers."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from .. import host
+from ..decoder import SCOPES, Instruction, rule
+from ..errors import unmodelled
+from ..floats import FORMATS
+from ..program import Action
+from ..scalars import DTYPES, FLOATS, Array, split
+from ..spaces import check_resident, translate
+from ..wave import Threads
+from .floating import extremum
+from .movement import skip_cache_hints, vector_length
+
+Combine = Callable[..., Array]
+
+OPERATIONS: dict[str, Combine] = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
+    "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "exch": lambda old, new: new,
+    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+}
+
+
+def combiner(name: str, kind: str, flush: bool = False) -> Combine:
+    """How an operation makes the new value in memory from the old one and its operands."""
+    if kind not in FLOATS:
+        return OPERATIONS[name]
+    if name not in ("add", "min", "max"):
+        raise unmodelled(f"the atomic .{name} of .{kind}")
+    form = FORMATS[kind]
+
+    def combine(old: Array, operand: Array) -> Array:
+        a, b = form.decode(old), form.decode(operand)
+        if flush:
+            result = form.flush(form.flush(a) + form.flush(b))
+        else:
+            result = a + b if name == "add" else extremum(name, a, b)
+        return form.encode(result).view(old.dtype)
+
+    return combine
+
+
+def update(hosts: Array, combine: Combine, *operands: Array) -> Array:
+    """Apply `combine` at each address in turn, and return the values that it replaced."""
+    dtype = operands[0].dtype
+    order = np.argsort(hosts, kind="stable")
+    ordered = hosts[order]
+    starts = np.flatnonzero(np.concatenate([[True], ordered[1:] != ordered[:-1]]))
+    lengths = np.diff(starts, append=len(hosts))
+    current = host.load(ordered[starts], dtype.itemsize).view(dtype)
+    old = np.empty(len(hosts), dtype)
+    if isinstance(combine, np.ufunc) and len(starts) < lengths.max():
+        for run, (start, length) in enumerate(zip(starts, lengths, strict=True)):
+            turn = order[start : start + length]
+            chain = np.concatenate([current[run : run + 1], operands[0][turn]])
+            chain = combine.accumulate(chain, dtype=dtype)
+            old[turn], current[run] = chain[:-1], chain[-1]
+    else:
+        runs = np.arange(len(starts))
+        for depth in range(lengths.max()):
+            runs = runs[lengths[runs] > depth]
+            turn = order[starts[runs] + depth]
+            old[turn] = current[runs]
+            current[runs] = combine(current[runs], *(operand[turn] for operand in operands))
+    host.store(ordered[starts], current)
+    return old
+
+
+@rule("atom", "red")
+def _atomic(op: Instruction) -> Action:
+    op.accept("relaxed", "acquire", "release", "acq_rel", *SCOPES)
+    skip_cache_hints(op)
+    name, length, kind = op.choice(*OPERATIONS), vector_length(op), op.choice(*DTYPES)
+    element = kind.removesuffix("x2")
+    keep_subnormals = op.flag("noftz")
+    write = op.dest_vector(kind, length) if op.opcode == "atom" else None
+    space, address = op.address(op.space())
+    sources = [op.source_vector(kind, length) for _ in range(2 if name == "cas" else 1)]
+    # Only the adder at global memory flushes subnormals.
+    flush = kind == "f32" and not keep_subnormals and space not in ("shared", "cluster")
+    combine = combiner(name, element, flush)
+    dtype, size = DTYPES[element], DTYPES[kind].itemsize * length
+    offsets = np.arange(0, size, dtype.itemsize)
+
+    def run(threads: Threads) -> None:
+        hosts = threads.spread(translate(threads, space, address(threads), size, "atomic access"))
+        if space in ("cluster", "generic"):
+            check_resident(threads, hosts)
+        places = (hosts[:, None] + offsets).ravel()
+        operands = [split(read(threads), dtype).ravel() for read in sources]
+        before = host.load(places, dtype.itemsize)
+        old = update(places, combine, *operands)
+        threads.wave.changed |= before.tobytes() != host.load(places, dtype.itemsize).tobytes()
+        if write:
+            threads.wave.poll(hosts)
+            write(threads, old.view(DTYPES[kind]).reshape(-1, length))
+
+    return run

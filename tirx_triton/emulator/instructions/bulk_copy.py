@@ -1,0 +1,258 @@
+"""The bulk copies of TMA, plain and through tensor maps.
+
+Each is a list of 16-byte chunks. A load's destination is poisoned when it is issued and written
+when its mbarrier is looked at. A store reads shared memory, and then writes global memory, only
+when it is waited for.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from .. import host
+from ..convergence import one_by_one
+from ..decoder import Instruction, Reader, rule
+from ..errors import Fault, unmodelled
+from ..floats import FORMATS
+from ..in_flight import CommitGroups
+from ..operands import Group
+from ..program import SHARED_START, Action
+from ..scalars import DTYPES, Array, join, split
+from ..spaces import check_resident, translate
+from ..swizzle import CHUNK
+from ..tensor_map import MAP_BYTES, Box, TensorMap, decode_tensor_map
+from ..wave import Threads, Wave
+from .atomics import OPERATIONS, combiner
+from .mbarrier import Mbarriers, barrier_operand
+from .movement import skip_cache_hints
+
+_BYTES = np.arange(CHUNK)
+_POISON = join(np.full((1, CHUNK), host.POISON, np.uint8))
+_OUT_OF_BOUNDS_NAN = split(np.full(CHUNK // 2, 0x7FF7, np.uint16), np.uint8).ravel()
+
+
+class BulkReads(CommitGroups):
+    """Bulk stores, until they have read their source."""
+
+
+class BulkWrites(CommitGroups):
+    """Bulk stores, until they have written their destination."""
+
+
+@dataclass
+class _Transfer:
+    """Host addresses of a copy's chunks. `valid` counts each one's bytes within the tensor."""
+
+    targets: Array
+    sources: Array
+    valid: Array | None = None
+    tensor: TensorMap | None = None
+
+    def read(self) -> Array:
+        """The bytes to write, a row for each chunk."""
+        if self.valid is None or self.tensor is None:
+            return split(host.load(self.sources, CHUNK), np.uint8)
+        data = np.zeros((len(self.sources), CHUNK), np.uint8)
+        present = self.valid > 0
+        data[present] = split(host.load(self.sources[present], CHUNK), np.uint8)
+        if self.tensor.kind.startswith("tf32"):
+            form = FORMATS["tf32"]
+            data = form.encode(form.round(data.view(np.float32), "rn")).view(np.uint8)
+        fill = _OUT_OF_BOUNDS_NAN * self.tensor.fill_with_nan
+        return np.where(self.valid[:, None] > _BYTES, data, fill)
+
+
+Planner = Callable[[Threads], _Transfer]
+
+
+def _plain_planner(op: Instruction, target_space: str, source_space: str) -> Planner:
+    target, source = op.address(target_space)[1], op.address(source_space)[1]
+    size = op.source("u32")
+
+    def plan(thread: Threads) -> _Transfer:
+        nbytes = int(size(thread)[0])
+        if nbytes % CHUNK:
+            raise Fault(f"a bulk copy's size must be a multiple of 16, not {nbytes}")
+        targets = translate(thread, target_space, target(thread), nbytes, "store", CHUNK)
+        sources = translate(thread, source_space, source(thread), nbytes, "load", CHUNK)
+        steps = np.arange(0, nbytes, CHUNK)
+        return _Transfer(targets + steps, sources + steps)
+
+    return plan
+
+
+def _check_box(wave: Wave, box: Box) -> None:
+    for length in set(np.unique(box.valid).tolist()) - {0}:
+        addresses = box.addresses[box.valid == length]
+        outside = wave.launch.regions.outside(addresses, length)
+        if outside is not None:
+            place = wave.launch.regions.describe(int(addresses[outside.argmax()]))
+            raise Fault(f"out-of-bounds access: the tensor map reaches {place}")
+
+
+def _tensor_planner(op: Instruction, target_space: str, source_space: str) -> Planner:
+    rank = int(op.choice("1d", "2d", "3d", "4d", "5d")[0])
+    for modifier in op.modifiers:
+        if modifier.startswith("im2col"):
+            raise unmodelled("im2col copies")
+    scattered = op.option("tile", "tile::gather4", "tile::scatter4") not in (None, "tile")
+    loading = source_space == "global"
+    space = target_space if loading else source_space
+    if not loading:
+        op.operands[:2] = op.operands[1::-1]
+    shared = op.address(space)[1]
+    pointer, *rest = op.take_group("[")
+    locate_map = op.address_of(pointer, "generic")[1]
+    items = rest[0].items if rest and isinstance(rest[0], Group) else rest
+    if len(items) != (5 if scattered else rank):
+        raise Fault(f"a {rank}-dimensional copy with {len(items)} coordinates")
+    coordinates = op.vector_reader(items, "s32")
+
+    def plan(thread: Threads) -> _Transfer:
+        wave = thread.wave
+        where = translate(thread, "generic", locate_map(thread), MAP_BYTES, "load", 64)
+        tensor = decode_tensor_map(host.read(int(where[0]), MAP_BYTES))
+        if len(tensor.dims) != rank:
+            raise Fault(f"a {rank}-dimensional copy with a tensor map of rank {len(tensor.dims)}")
+        start = coordinates(thread)[0].tolist()
+        if not loading and not scattered and min(start) < 0:
+            raise Fault(f"a tensor store's coordinates cannot be negative, as in {start}")
+        box = tensor.locate(start, start[1:] if scattered else None)
+        _check_box(wave, box)
+        nbytes = int(box.offsets[-1]) + CHUNK
+        first = int(translate(thread, space, shared(thread), nbytes, "TMA access", 128)[0])
+        # Each block's memory starts at a multiple of 1024, so host addresses swizzle alike.
+        hosts = tensor.swizzle.apply(first + box.offsets)
+        if (int(hosts.max()) - wave.shared.address) % wave.shared_stride >= wave.shared_end:
+            limit = wave.shared_end - SHARED_START
+            raise Fault(f"out-of-bounds TMA access: swizzling passes the {limit} shared bytes")
+        if loading:
+            return _Transfer(hosts, box.addresses, box.valid, tensor)
+        present = box.valid > 0
+        return _Transfer(box.addresses[present], hosts[present], box.valid[present], tensor)
+
+    return plan
+
+
+def _write(transfer: _Transfer, data: Array, reduction: str | None, kind: str | None) -> None:
+    """Write, or reduce into, the bytes of the destination that lie within the tensor."""
+    old = split(host.load(transfer.targets, CHUNK), np.uint8)
+    if reduction and kind:
+        element = {"tf32": "f32"}.get(kind.removesuffix(".ftz"), kind.removesuffix(".ftz"))
+        combine = combiner(reduction, element, flush=kind.endswith(".ftz"))
+        data = combine(old.view(DTYPES[element]), data.view(DTYPES[element])).view(np.uint8)
+    if transfer.valid is None or (transfer.valid == CHUNK).all():
+        host.store(transfer.targets, join(data))
+    else:
+        inside = transfer.valid[:, None] > _BYTES
+        host.store((transfer.targets[:, None] + _BYTES)[inside], data[inside])
+
+
+def _read_shared(transfer: _Transfer) -> Array:
+    return split(host.load(transfer.sources, CHUNK), np.uint8)
+
+
+@rule("cp.async.bulk", "cp.reduce.async.bulk")
+def _bulk_copy(op: Instruction) -> Action:
+    target_space, source_space = op.space(), op.space()
+    if op.flag("cp_mask"):
+        raise unmodelled("bulk copies with a byte mask")
+    skip_cache_hints(op)
+    op.accept("noftz")
+    reduction = op.choice(*OPERATIONS) if "reduce" in op.opcode else None
+    kind = op.option(*DTYPES)
+    planner = _tensor_planner if op.flag("tensor") else _plain_planner
+    plan = planner(op, target_space, source_space)
+    if op.choice("bulk_group", "mbarrier::complete_tx::bytes") != "bulk_group":
+        return _to_shared(op, plan, target_space, source_space, reduction, kind)
+
+    def issue(thread: Threads) -> None:
+        transfer = plan(thread)
+        element = transfer.tensor.kind if transfer.tensor else kind
+        read = cache(partial(_read_shared, transfer))
+
+        def complete_read(mask: Array) -> None:
+            read()
+
+        thread.wave.unit(BulkReads).issue(thread, complete_read)
+        thread.wave.unit(BulkWrites).issue(
+            thread, lambda mask: _write(transfer, read(), reduction, element)
+        )
+
+    return one_by_one(issue)
+
+
+def multicast_ranks(thread: Threads, mask: Reader) -> list[int]:
+    bits = int(mask(thread)[0])
+    if bits >> thread.wave.cluster_size:
+        raise Fault(f"the multicast mask {bits:#x} names a block outside the cluster")
+    return [rank for rank in range(16) if bits >> rank & 1]
+
+
+def rank_of(wave: Wave, address: int) -> int:
+    """The rank of the block whose shared memory holds a host address."""
+    return (address - wave.shared.address) // wave.shared_stride % wave.cluster_size
+
+
+def _to_shared(
+    op: Instruction,
+    plan: Planner,
+    target_space: str,
+    source_space: str,
+    reduction: str | None,
+    kind: str | None,
+) -> Action:
+    paired = op.option("cta_group::1", "cta_group::2") == "cta_group::2"
+    locate = barrier_operand(op, "cluster" if paired else target_space)
+    mask = op.source("b16") if op.flag("multicast::cluster") else None
+
+    def issue(thread: Threads) -> None:
+        wave, transfer, barrier = thread.wave, plan(thread), int(locate(thread)[0])
+        if len(transfer.targets) == 0:
+            return
+        home, barrier_home = rank_of(wave, int(transfer.targets[0])), rank_of(wave, barrier)
+        if not mask and home >> paired != barrier_home >> paired:
+            raise Fault("a bulk copy's mbarrier must be in the block, or pair, that it writes to")
+        data = transfer.read() if source_space == "global" else None
+
+        def deliver(targets: Array) -> None:
+            values = transfer.read() if data is None else data
+            _write(_Transfer(targets, transfer.sources), values, reduction, kind)
+
+        for rank in multicast_ranks(thread, mask) if mask else [home]:
+            targets = transfer.targets + (rank - home) * wave.shared_stride
+            check_resident(thread, targets[:1])
+            if not reduction:
+                host.store(targets, _POISON)
+            signalled = rank & ~1 | barrier_home & 1 if paired else rank
+            wave.unit(Mbarriers).defer(
+                barrier + (signalled - barrier_home) * wave.shared_stride,
+                int(thread.ids[0]),
+                partial(deliver, targets),
+                CHUNK * len(targets),
+            )
+
+    return one_by_one(issue)
+
+
+@rule("cp.async.bulk.commit_group")
+def _commit(op: Instruction) -> Action:
+    def run(threads: Threads) -> None:
+        threads.wave.unit(BulkReads).commit(threads)
+        threads.wave.unit(BulkWrites).commit(threads)
+
+    return run
+
+
+@rule("cp.async.bulk.wait_group")
+def _wait(op: Instruction) -> Action:
+    reads_only, in_flight = op.flag("read"), op.constant()
+
+    def run(threads: Threads) -> None:
+        threads.wave.unit(BulkReads).wait(threads, in_flight)
+        if not reads_only:
+            threads.wave.unit(BulkWrites).wait(threads, in_flight)
+
+    return run

@@ -1,0 +1,251 @@
+"""mbarriers, and the asynchronous work that completes on them.
+
+Such work is done only when a thread looks at the barrier, or when nothing else can run. A kernel
+that does not wait for it therefore sees stale data.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from ..decoder import Instruction, Reader, rule
+from ..diagnostics import error_at
+from ..errors import Fault
+from ..program import SHARED_START, Action, Step
+from ..scalars import Array
+from ..spaces import check_resident, translate
+from ..wave import Threads, Unit, Wave
+
+_MAX_COUNT = 2**20 - 1
+
+
+class Signal(NamedTuple):
+    """Work to do, and what its completion then tells a barrier."""
+
+    work: Callable[[], None]
+    nbytes: int
+    arrivals: int
+    step: Step
+    thread: int
+
+
+@dataclass
+class Mbarrier:
+    name: str
+    expected: int
+    pending: int
+    phase: int = 0
+    promised: int = 0  # Bytes in this phase: by expect_tx, and by the copies that completed.
+    delivered: int = 0
+    signals: deque[Signal] = field(default_factory=deque)
+    last_copy: Signal | None = None
+
+    def update(self, *, promised: int = 0, delivered: int = 0, arrivals: int = 0) -> None:
+        if arrivals > self.pending:
+            raise Fault(
+                self.mismatch()
+                if self.pending == 0
+                else f"{arrivals} arrivals at {self.name}, which awaits only {self.pending}"
+            )
+        self.promised += promised
+        self.delivered += delivered
+        self.pending -= arrivals
+        if self.pending == 0 and self.promised == self.delivered:
+            self.phase += 1
+            self.pending, self.promised, self.delivered = self.expected, 0, 0
+
+    def mismatch(self) -> str:
+        return (
+            f"expect_tx mismatch: phase {self.phase} of {self.name} expects {self.promised} bytes, "
+            f"but copies delivered {self.delivered}"
+        )
+
+
+class Mbarriers(Unit):
+    def __init__(self, wave: Wave) -> None:
+        super().__init__(wave)
+        self._barriers: dict[int, Mbarrier] = {}  # By host address.
+        self.awaited = np.zeros(wave.size, np.int64)  # By thread: the barrier that it last missed.
+
+    def create(self, address: int, count: int) -> None:
+        offset = (address - self.wave.shared.address) % self.wave.shared_stride - SHARED_START
+        if not 0 <= address - self.wave.shared.address < self.wave.shared.nbytes:
+            raise Fault("an mbarrier must be in shared memory")
+        if address in self._barriers:
+            self.settle(address)
+        name = f"the mbarrier at byte {offset} of shared memory"
+        self._barriers[address] = Mbarrier(name, count, count)
+
+    def destroy(self, address: int) -> None:
+        self.settle(address)
+        del self._barriers[address]
+
+    def find(self, address: int, thread: int | None = None) -> Mbarrier:
+        if address not in self._barriers:
+            raise Fault("the mbarrier has not been initialised", thread)
+        return self._barriers[address]
+
+    def defer(
+        self, address: int, thread: int, work: Callable[[], None], nbytes: int, arrivals: int = 0
+    ) -> None:
+        signal = Signal(work, nbytes, arrivals, self.wave.step, thread)
+        self.find(address, thread).signals.append(signal)
+        self.wave.changed = True
+
+    def settle(self, address: int, thread: int | None = None) -> Mbarrier:
+        """The barrier, once all work that signals it has completed."""
+        barrier = self.find(address, thread)
+        while barrier.signals:
+            signal = barrier.signals.popleft()
+            barrier.last_copy = signal if signal.nbytes else barrier.last_copy
+            try:
+                signal.work()
+                barrier.update(delivered=signal.nbytes, arrivals=signal.arrivals)
+            except Fault as fault:
+                raise error_at(self.wave, signal.step, signal.thread, str(fault)) from None
+            self.wave.changed = True
+        return barrier
+
+    def drain(self) -> bool:
+        busy = [address for address, barrier in self._barriers.items() if barrier.signals]
+        for address in busy:
+            self.settle(address)
+        return bool(busy)
+
+    def finish(self) -> None:
+        for barrier in self._barriers.values():
+            if barrier.delivered > barrier.promised and (copy := barrier.last_copy):
+                raise error_at(self.wave, copy.step, copy.thread, barrier.mismatch())
+
+    def explain_wait(self, thread: int) -> str | None:
+        barrier = self._barriers.get(int(self.awaited[thread]))
+        if barrier is None:
+            return None
+        if barrier.pending == 0 or barrier.delivered > barrier.promised:
+            return f"waits for ever: {barrier.mismatch()}"
+        return (
+            f"waits for phase {barrier.phase} of {barrier.name}, "
+            f"which lacks {barrier.pending} of its {barrier.expected} arrivals"
+        )
+
+
+def barrier_operand(op: Instruction, space: str) -> Reader:
+    """Consume `[mbar]`. The reader gives each thread's host address."""
+    space, address = op.address(space)
+
+    def locate(threads: Threads) -> Array:
+        hosts = translate(threads, space, address(threads), 8, "mbarrier access")
+        if space != "shared":
+            check_resident(threads, hosts)
+        return threads.spread(hosts)
+
+    return locate
+
+
+def runs(values: Array) -> list[tuple[int, int, int]]:
+    """Each run of equal neighbours, as its value, start and end."""
+    starts = [0, *(np.flatnonzero(values[1:] != values[:-1]) + 1).tolist()]
+    return list(zip(values[starts].tolist(), starts, [*starts[1:], len(values)], strict=True))
+
+
+def _common(op: Instruction) -> str:
+    op.accept("b64", "acquire", "release", "relaxed", "cta", "cluster")
+    return op.space()
+
+
+@rule("mbarrier.init")
+def _initialise(op: Instruction) -> Action:
+    locate, count = barrier_operand(op, _common(op)), op.source("u32")
+
+    def run(threads: Threads) -> None:
+        counts = count(threads)
+        threads.forbid(counts - 1 >= _MAX_COUNT, "an mbarrier's count must be from 1 to 2**20 - 1")
+        for address, start, _ in runs(locate(threads)):
+            threads.wave.unit(Mbarriers).create(address, int(threads.spread(counts)[start]))
+
+    return run
+
+
+@rule("mbarrier.inval")
+def _invalidate(op: Instruction) -> Action:
+    locate = barrier_operand(op, _common(op))
+
+    def run(threads: Threads) -> None:
+        for address in set(locate(threads).tolist()):
+            threads.wave.unit(Mbarriers).destroy(address)
+
+    return run
+
+
+@rule("mbarrier.arrive", "mbarrier.arrive_drop", "mbarrier.expect_tx", "mbarrier.complete_tx")
+def _update(op: Instruction) -> Action:
+    arrives, drops = "arrive" in op.opcode, op.opcode.endswith("drop")
+    expects = op.flag("expect_tx") or op.opcode.endswith("expect_tx")
+    must_not_complete = op.flag("noComplete")
+    write = op.dest("b64") if arrives else None
+    locate = barrier_operand(op, _common(op))
+    amount = op.source("u32") if op.operands else None
+
+    def run(threads: Threads) -> None:
+        unit = threads.wave.unit(Mbarriers)
+        amounts = threads.spread(amount(threads)).tolist() if amount else [1] * threads.count
+        states = []
+        for address, start, end in runs(locate(threads)):
+            thread = int(threads.ids[start])
+            barrier = unit.find(address, thread)
+            for value in amounts[start:end]:
+                arrivals = (1 if expects else value) * arrives
+                if arrivals > barrier.pending:
+                    unit.settle(address)
+                phase = barrier.phase
+                states.append(phase << 32 | barrier.pending)
+                barrier.expected -= arrivals * drops
+                try:
+                    barrier.update(
+                        promised=value * expects,
+                        delivered=0 if expects or arrives else value,
+                        arrivals=arrivals,
+                    )
+                except Fault as fault:
+                    raise Fault(str(fault), thread) from None
+                if must_not_complete and barrier.phase != phase:
+                    raise Fault("an arrival marked .noComplete completed the phase", thread)
+        threads.wave.changed = True
+        if write:
+            write(threads, np.array(states, np.uint64))
+
+    return run
+
+
+@rule("mbarrier.pending_count")
+def _pending_count(op: Instruction) -> Action:
+    return op.elementwise(np.asarray, "u32", op.choice("b64"))
+
+
+@rule("mbarrier.test_wait", "mbarrier.try_wait")
+def _wait(op: Instruction) -> Action:
+    """Both suspend a thread, as a slow thread might be, and fail only when no other can run."""
+    by_parity = op.flag("parity")
+    write, locate = op.dest("pred"), barrier_operand(op, _common(op))
+    token = op.source("u32" if by_parity else "u64")
+    if op.operands and "try" in op.opcode:
+        op.take()  # The time limit.
+
+    def run(threads: Threads) -> Array | None:
+        wave, hosts = threads.wave, locate(threads)
+        unit = wave.unit(Mbarriers)
+        phases = np.empty(threads.count, np.uint32)
+        for address, start, end in runs(hosts):
+            phases[start:end] = unit.settle(address, int(threads.ids[start])).phase
+        waiting: Array = (phases ^ (token(threads) if by_parity else token(threads) >> 32)) & 1 == 0
+        unit.awaited[threads.index] = hosts * waiting
+        write(threads, ~waiting)
+        if wave.impatient:
+            wave.polling = True
+            return None
+        return waiting
+
+    return run

@@ -1,0 +1,47 @@
+"""Editing tensor maps on the device."""
+
+import numpy as np
+
+from .. import host
+from ..convergence import aligned, one_by_one
+from ..decoder import SCOPES, Instruction, rule
+from ..program import Action
+from ..spaces import translate
+from ..tensor_map import LAYOUT, MAGIC, MAP_BYTES, read_record
+from ..wave import Threads
+
+
+@rule("tensormap.replace.tile")
+def _replace(op: Instruction) -> Action:
+    name = op.choice(*(LAYOUT.names or ()))
+    op.choice("b1024")
+    space, address = op.address(op.space())
+    index = op.constant() if LAYOUT[name].shape else ...
+    value = op.source(op.choice("b32", "b64"))
+
+    def replace(thread: Threads) -> None:
+        where = int(translate(thread, space, address(thread), MAP_BYTES, "store", 64)[0])
+        encoded = host.read(where, MAP_BYTES)
+        # A map can be built from nothing, by clearing its bytes and replacing every field.
+        record = read_record(encoded if any(encoded) else MAGIC.ljust(MAP_BYTES, b"\0"))
+        record[name][index] = value(thread)[0]
+        host.write(where, record.tobytes())
+
+    return one_by_one(replace)
+
+
+@rule("tensormap.cp_fenceproxy")
+def _copy_and_fence(op: Instruction) -> Action:
+    op.accept("tensormap::generic", "release", "sync", "aligned", *SCOPES)
+    (target_space, target), (source_space, source) = (op.address(op.space()) for _ in range(2))
+    size = op.constant()
+    steps = np.arange(0, size, 16)
+
+    def run(threads: Threads) -> None:
+        targets = translate(threads, target_space, target(threads), size, "store", 64)
+        sources = translate(threads, source_space, source(threads), size, "load", 64)
+        host.store(
+            threads.spread(targets)[:, None] + steps, host.load(sources[:, None] + steps, 16)
+        )
+
+    return aligned(run)

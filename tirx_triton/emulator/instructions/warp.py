@@ -1,0 +1,174 @@
+"""Shuffles, votes and the other collectives of a warp."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..convergence import ballot, check_membership, lane_masks, with_members
+from ..decoder import Instruction, rule
+from ..floats import FORMATS
+from ..program import Action
+from ..scalars import Array
+from ..wave import WARP, Threads, Unit, Wave
+from .floating import extremum
+
+_LANES = np.arange(WARP, dtype=np.uint32)
+_REDUCTIONS = {
+    "add": np.add,
+    "min": np.minimum,
+    "max": np.maximum,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+}
+
+
+def _by_warp(threads: Threads, values: Array) -> tuple[Array, Array]:
+    """Values in a row for each warp, and each thread's row. Absent lanes hold all ones."""
+    if threads.whole_warps:
+        return threads.spread(values).reshape(-1, WARP), np.arange(threads.count) >> 5
+    warps, rows = np.unique(threads.warps, return_inverse=True)
+    table = np.full((len(warps), WARP), -1, f"i{values.itemsize}").view(values.dtype)
+    table[rows, threads.lanes] = values
+    return table, rows
+
+
+@rule("shfl.sync")
+def _shuffle(op: Instruction) -> Action:
+    mode, kind = op.choice("up", "down", "bfly", "idx"), op.choice("b32")
+    write, write_valid = op.dest_pair(kind)
+    value, offset, control = op.source(kind), op.source("s32"), op.source("s32")
+
+    def run(threads: Threads) -> None:
+        lanes, delta, packed = threads.lanes, offset(threads) & 31, control(threads)
+        segment = packed >> 8 & 31
+        bound = lanes & segment | packed & 31 & ~segment
+        if mode == "idx":
+            source = lanes & segment | delta & ~segment
+        elif mode == "bfly":
+            source = lanes ^ delta
+        else:
+            source = lanes - delta if mode == "up" else lanes + delta
+        valid = source >= bound if mode == "up" else source <= bound
+        table, rows = _by_warp(threads, value(threads))
+        write(threads, table[rows, np.where(valid, source, lanes)])
+        write_valid(threads, valid)
+
+    return with_members(op.source("b32"), run)
+
+
+_VOTES: dict[str, Callable[[Array, Array], Array]] = {
+    "ballot": lambda ayes, voters: ayes,
+    "any": lambda ayes, voters: ayes != 0,
+    "all": lambda ayes, voters: ayes == voters,
+    "uni": lambda ayes, voters: (ayes == 0) | (ayes == voters),
+}
+
+
+@rule("vote.sync")
+def _vote(op: Instruction) -> Action:
+    decide = _VOTES[op.choice(*_VOTES)]
+    write, vote, members = op.dest(op.choice("pred", "b32")), op.source("pred"), op.source("b32")
+
+    def run(threads: Threads) -> None:
+        voters = members(threads) & ballot(threads)
+        write(threads, decide(voters & ballot(threads, vote(threads)), voters))
+
+    return with_members(members, run)
+
+
+@rule("match")
+def _match(op: Instruction) -> Action:
+    op.choice("sync")
+    mode, kind = op.choice("any", "all"), op.choice("b32", "b64")
+    write, write_all = op.dest_pair("b32")
+    value, members = op.source(kind), op.source("b32")
+
+    def run(threads: Threads) -> None:
+        voters, values = members(threads) & ballot(threads), value(threads)
+        table, rows = _by_warp(threads, values)
+        same = lane_masks(table[rows] == values[:, None]) & voters
+        write(threads, same if mode == "any" else voters * (same == voters))
+        write_all(threads, same == voters)
+
+    return with_members(members, run)
+
+
+@rule("redux.sync")
+def _reduce(op: Instruction) -> Action:
+    name, kind = op.choice(*_REDUCTIONS), op.choice("u32", "s32", "b32", "f32")
+    absolute, propagate_nan = (kind == "f32" and op.flag(flag) for flag in ("abs", "NaN"))
+    write, value, members = op.dest(kind), op.source(kind), op.source("b32")
+
+    def run(threads: Threads) -> None:
+        voters, values = members(threads) & ballot(threads), value(threads)
+        table, rows = _by_warp(threads, np.abs(values) if absolute else values)
+        counted = voters[:, None] >> _LANES & 1 == 1
+        own = table[rows, threads.lanes][:, None]
+        terms = np.where(counted, table[rows], 0 if name in ("add", "xor") else own)
+        if kind != "f32":
+            write(threads, _REDUCTIONS[name].reduce(terms, axis=1))
+            return
+        while (half := terms.shape[1] // 2) > 0:
+            terms = extremum(name, terms[:, :half], terms[:, half:], propagate_nan)
+        write(threads, FORMATS[kind].encode(terms[:, 0]).view(np.float32))
+
+    return with_members(members, run)
+
+
+@rule("elect.sync")
+def _elect(op: Instruction) -> Action:
+    write_leader, write_elected = op.dest_pair("b32")
+    members = op.source("b32")
+
+    def run(threads: Threads) -> None:
+        voters = members(threads) & ballot(threads)
+        leader = np.bitwise_count(~voters & (voters - 1))
+        write_leader(threads, leader)
+        write_elected(threads, leader == threads.lanes)
+
+    return with_members(members, run)
+
+
+@rule("activemask")
+def _active_mask(op: Instruction) -> Action:
+    write = op.dest(op.choice("b32"))
+    return lambda threads: write(threads, ballot(threads))
+
+
+class WarpBarriers(Unit):
+    """bar.warp.sync, at which the lanes of a warp may meet from different instructions."""
+
+    def __init__(self, wave: Wave) -> None:
+        super().__init__(wave)
+        self._masks = np.zeros(wave.size, np.uint32)  # Not zero while a thread waits.
+        self._released = np.zeros(wave.size, bool)
+
+    def sync(self, threads: Threads, masks: Array) -> Array:
+        self._masks[threads.index] = masks * ~self._released[threads.index]
+        waiting = self._masks != 0
+        absent = lane_masks(self.wave.live & ~waiting).repeat(WARP)
+        done = waiting & (self._masks & absent == 0)
+        self._masks[done] = 0
+        self._released |= done
+        stalled: Array = ~self._released[threads.index]
+        self._released[threads.index] = False
+        return stalled
+
+    def explain_wait(self, thread: int) -> str | None:
+        mask = self._masks[thread]
+        return f"waits for the lanes in {mask:#010x} of its warp" if mask else None
+
+
+@rule("bar.warp.sync")
+def _sync_warp(op: Instruction) -> Action:
+    members = op.source("b32")
+
+    def run(threads: Threads) -> Array | None:
+        masks = members(threads)
+        check_membership(threads, masks)
+        if threads.whole_warps and WarpBarriers not in threads.wave.units:
+            return None
+        return threads.wave.unit(WarpBarriers).sync(threads, masks)
+
+    return run

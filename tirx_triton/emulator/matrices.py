@@ -1,0 +1,168 @@
+"""What the tensor-core instructions share: layouts in registers and in shared memory, and types."""
+
+import re
+from functools import cache, lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from . import host
+from .decoder import Instruction
+from .errors import Fault, unmodelled
+from .floats import FORMATS
+from .program import SHARED_START
+from .scalars import DTYPES, Array, field
+from .swizzle import CHUNK, Swizzle
+from .wave import WARP, Wave
+
+_KINDS_BY_BITS = {
+    64: "f64",
+    32: "f32 tf32 s32",
+    16: "f16 bf16",
+    8: "e4m3 e5m2 s8 u8",
+    4: "e2m1 s4 u4",
+    1: "b1",
+}
+ELEMENT_BITS = {kind: bits for bits, kinds in _KINDS_BY_BITS.items() for kind in kinds.split()}
+
+
+def take_shape(op: Instruction) -> tuple[int, int, int]:
+    for modifier in op.modifiers:
+        if match := re.fullmatch(r"m(\d+)n(\d+)k(\d+)", modifier):
+            op.choice(modifier)
+            return int(match[1]), int(match[2]), int(match[3])
+    raise unmodelled(f"{op.opcode} without a shape")
+
+
+def register_type(kind: str) -> str:
+    return "b64" if kind == "f64" else "b32"
+
+
+def register_count(kind: str, elements: int) -> int:
+    """The registers in each thread's fragment of a warp's matrix."""
+    return elements * ELEMENT_BITS[kind] // WARP // (64 if kind == "f64" else 32)
+
+
+def to_values(stored: Array, kind: str) -> Array:
+    """The elements packed along the last axis, as float64, which holds any of them exactly."""
+    bits, data = ELEMENT_BITS[kind], np.ascontiguousarray(stored).view(np.uint8)
+    if bits < 8:
+        parts = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
+        data = parts.reshape(*data.shape[:-1], -1)
+    if kind == "tf32":
+        values = (data.view(np.uint32) & 0xFFFFE000).view(np.float32)
+    elif kind in FORMATS:
+        values = FORMATS[kind].decode(data.view(FORMATS[kind].bits))
+    elif kind == "s4":
+        values = (data << 4).view(np.int8) >> 4
+    else:
+        values = data.view(DTYPES.get(kind, np.uint8))
+    return values.astype(np.float64)
+
+
+def to_stored(values: Array, kind: str, saturate: bool = False) -> Array:
+    """Round accumulated float64s to `kind`. The bits have one element for each value."""
+    if kind != "s32":
+        return FORMATS[kind].encode(values)
+    whole = (np.clip(values, -(2**31), 2**31 - 1) if saturate else values).astype(np.int64)
+    return whole.astype(np.uint32)
+
+
+@cache
+def fragment_layout(rows: int, columns: int, run: int) -> Array:
+    """For each lane and each of its elements in turn, the index in a warp's row-major matrix.
+
+    Four neighbouring lanes share a row, and each holds `run` consecutive elements of it. Later
+    registers go down the matrix by 8 rows, and then across.
+    """
+    lane, element = np.ogrid[:WARP, : rows * columns // WARP]
+    across, down = np.divmod(element // run, rows // 8)
+    column = (4 * across + lane % 4) * run + element % run
+    layout: Array = ((lane // 4 + 8 * down) * columns + column).ravel()
+    return layout
+
+
+def run_length(kind: str) -> int:
+    """The `run` of a multiplicand's fragment: the elements in a register. An accumulator's is 2."""
+    return max(32 // ELEMENT_BITS[kind], 1)
+
+
+def from_fragments(values: Array, rows: int, columns: int, run: int) -> Array:
+    """A matrix for each warp, from a row of elements for each thread."""
+    elements = values[:, : rows * columns // WARP].reshape(-1, rows * columns)
+    matrices = np.empty_like(elements)
+    matrices[:, fragment_layout(rows, columns, run)] = elements
+    return matrices.reshape(-1, rows, columns)
+
+
+def to_fragments(matrices: Array, rows: int, columns: int, run: int) -> Array:
+    """The inverse of `from_fragments`."""
+    elements = matrices.reshape(-1, rows * columns).take(fragment_layout(rows, columns, run), 1)
+    return elements.reshape(-1, rows * columns // WARP)
+
+
+class SharedMatrix(NamedTuple):
+    """A matrix descriptor. wgmma and tcgen05 differ only in how they code the swizzle."""
+
+    word: int
+    swizzle: Swizzle
+
+    def chunks(self, rows: int, row_bytes: int = 32) -> Array:
+        """Offsets of a K-major matrix's 16-byte chunks, by row."""
+        return _k_major_chunks(self, rows, row_bytes)
+
+    def offsets(self, rows: int, kind: str, transposed: bool) -> Array:
+        """Offsets of the chunks of an operand of `rows` rows, each 32 bytes deep."""
+        if not transposed:
+            return self.chunks(rows)
+        if kind not in ("f16", "bf16", "e4m3", "e5m2", "s8", "u8"):
+            raise unmodelled(f"transposed matrices of .{kind}")
+        return _mn_major_chunks(self, rows, ELEMENT_BITS[kind])
+
+    def place(self, offsets: Array) -> Array:
+        return self.swizzle.apply(
+            field(self.word, 0, 14) * CHUNK + offsets, field(self.word, 49, 3)
+        )
+
+    @property
+    def leading_offset(self) -> int:
+        return field(self.word, 16, 14) * CHUNK
+
+    @property
+    def stride_offset(self) -> int:
+        return field(self.word, 32, 14) * CHUNK
+
+
+# These two follow "Canonical Layouts" in the PTX ISA.
+@lru_cache(maxsize=1024)
+def _k_major_chunks(matrix: SharedMatrix, rows: int, row_bytes: int) -> Array:
+    row, chunk = np.ogrid[:rows, : row_bytes // CHUNK]
+    span = matrix.swizzle.span
+    step = matrix.leading_offset if span == CHUNK else CHUNK
+    return matrix.place(row // 8 * matrix.stride_offset + row % 8 * span + chunk * step)
+
+
+@lru_cache(maxsize=1024)
+def _mn_major_chunks(matrix: SharedMatrix, rows: int, bits: int) -> Array:
+    depth, chunk = np.ogrid[: 256 // bits, : -(-rows * bits // (8 * CHUNK))]
+    span = matrix.swizzle.span
+    across, down = matrix.leading_offset, matrix.stride_offset
+    if span == CHUNK:
+        across, down = down, across
+    repeat, within = np.divmod(chunk * CHUNK, span)
+    return matrix.place(repeat * across + within + depth // 8 * down + depth % 8 * span)
+
+
+def check_in_shared(wave: Wave, offsets: Array) -> None:
+    low, high = int(offsets.min()), int(offsets.max()) + CHUNK
+    if low < SHARED_START or high > wave.shared_end:
+        raise Fault(
+            f"out-of-bounds matrix descriptor: it covers bytes {low - SHARED_START} to "
+            f"{high - SHARED_START} of shared memory, which has {wave.shared_end - SHARED_START}"
+        )
+
+
+def load_operands(hosts: Array, rows: int, kind: str, transposed: bool) -> Array:
+    """Matrices of shape (..., rows, K), from the host addresses of their chunks."""
+    values = to_values(host.load(hosts, CHUNK), kind)
+    return values.swapaxes(-1, -2)[..., :rows, :] if transposed else values

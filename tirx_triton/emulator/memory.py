@@ -1,0 +1,73 @@
+"""Global memory: the regions of host memory that a kernel may touch."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from .host import Buffer
+from .scalars import Array
+
+
+class Region(NamedTuple):
+    start: int
+    end: int
+    name: str
+
+
+class Memory:
+    """The device's global memory. Host addresses are device addresses."""
+
+    def __init__(self) -> None:
+        self.regions: list[Region] = []
+        self._owned: dict[int, Buffer] = {}
+
+    def add(self, name: str, address: int, nbytes: int) -> None:
+        """Map host memory that the caller keeps alive. Regions may overlap or be empty."""
+        self.regions.append(Region(address, address + nbytes, name))
+
+    def allocate(self, name: str, nbytes: int) -> int:
+        """Make an uninitialised region, and return its address."""
+        buffer = Buffer(nbytes)
+        self._owned[buffer.address] = buffer
+        self.add(name, buffer.address, nbytes)
+        return buffer.address
+
+    def free(self, address: int) -> None:
+        """Release a region that `allocate` made."""
+        if address not in self._owned:
+            raise ValueError(f"{address:#x} is not the address of a live allocation")
+        end = address + self._owned.pop(address).nbytes
+        self.regions = [r for r in self.regions if not address <= r.start <= r.end <= end]
+
+
+class RegionIndex:
+    """Answers whether accesses lie within a region."""
+
+    def __init__(self, regions: Iterable[Region]) -> None:
+        self._regions = sorted(regions)
+        # For an address from _starts[i] on, _reach[i] is the furthest that one region extends.
+        self._starts = [-(2**63)] + [region.start for region in self._regions]
+        self._reach = np.maximum.accumulate([-(2**62)] + [region.end for region in self._regions])
+
+    def outside(self, addresses: Array, size: int) -> Array | None:
+        """A mask of the accesses that are out of bounds, or None when there are none."""
+        reach = self._reach[bisect_right(self._starts, int(addresses.min())) - 1]
+        if int(addresses.max()) + size <= reach:
+            return None
+        reach = self._reach[np.searchsorted(self._starts, addresses, "right") - 1]
+        mask: Array = addresses > reach - size
+        return mask if mask.any() else None
+
+    def describe(self, address: int) -> str:
+        """Where an address is, relative to the nearest region."""
+
+        def distance(region: Region) -> int:
+            return max(region.start - address, address - region.end + 1, 0)
+
+        nearest = min(self._regions, key=distance, default=None)
+        if nearest is None or distance(nearest) > 2**32:
+            return f"address {address % 2**64:#x}, which is near no tensor"
+        size = nearest.end - nearest.start
+        return f"byte {address - nearest.start} of '{nearest.name}', which has {size} bytes"

@@ -1,0 +1,174 @@
+"""A PTX module, and the launch of its entries."""
+
+import re
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from . import host
+from .errors import EmulationError, Fault
+from .memory import Memory, Region, RegionIndex
+from .operands import Literal, Name, parse_operand
+from .program import SHARED_START, Program, Symbol, lay_out
+from .scalars import DTYPES
+from .scheduler import Scheduler
+from .spaces import WINDOWS
+from .syntax import Function, Source, Variable
+from .wave import Dim3, Launch, Wave
+
+# A wave has about this many threads, but never fewer blocks than a GPU has multiprocessors:
+# persistent kernels count on that many being resident.
+_WAVE_THREADS = 1 << 16
+_WAVE_BLOCKS = 160
+_MAX_SHARED_BYTES = 227 * 1024
+
+
+class Module:
+    """Parsed PTX. Its `.global` variables keep their values from one launch to the next."""
+
+    def __init__(self, ptx: str) -> None:
+        self._source = Source(ptx)
+        self._programs: dict[str, Program] = {}
+        variables = list(self._source.scope.variables.values())
+        variables += [v for f in self._source.functions.values() for v in f.variables]
+
+        offsets, nbytes = lay_out(v for v in variables if v.space == "const")
+        self._constants = host.Buffer(nbytes, fill=0)
+        self._symbols = {v: Symbol("const", offset) for v, offset in offsets.items()}
+        self._globals = {v: host.Buffer(v.nbytes, fill=0) for v in variables if v.space == "global"}
+        self._symbols |= {v: Symbol("global", b.address) for v, b in self._globals.items()}
+        for variable, symbol in self._symbols.items():
+            base = self._constants.address if symbol.space == "const" else 0
+            host.write(base + symbol.address, self._initial_bytes(variable))
+
+    def launch(
+        self,
+        entry: str,
+        params: Sequence[bytes],
+        memory: Memory,
+        *,
+        grid: Dim3,
+        block: Dim3,
+        cluster: Dim3 | None = None,
+        shared_bytes: int = 0,
+        cooperative: bool = False,
+    ) -> None:
+        """Run an entry to completion. `params` holds the little-endian bytes of each `.param`."""
+        program = self._program(entry)
+        cluster = cluster or _dimensions(program.entry, "reqnctapercluster")
+        if cluster and "blocksareclusters" in program.entry.directives:
+            grid = (grid[0] * cluster[0], grid[1] * cluster[1], grid[2] * cluster[2])
+        _check_launch(program, grid, block, cluster, shared_bytes)
+        workspace = host.Buffer(256 * cooperative, fill=0)
+        owned = {v.name: buffer for v, buffer in self._globals.items()}
+        if cooperative:
+            owned["the grid's barrier"] = workspace
+        regions = [Region(b.address, b.address + b.nbytes, name) for name, b in owned.items()]
+        launch = Launch(
+            program,
+            grid,
+            block,
+            cluster or (1, 1, 1),
+            explicit_cluster=cluster is not None,
+            dynamic_shared_bytes=shared_bytes,
+            regions=RegionIndex(memory.regions + regions),
+            params=_pack_params(program, params),
+            constants=self._constants,
+            grid_workspace=workspace.address if cooperative else 0,
+        )
+        clusters = prod(launch.cluster_grid)
+        resident = clusters if cooperative else _resident_clusters(launch)
+        with np.errstate(all="ignore"):
+            while (first := launch.next_cluster) < clusters:
+                launch.next_cluster = min(first + resident, clusters)
+                wave = Wave(launch, range(first, launch.next_cluster))
+                Scheduler(wave).run()
+                wave.registers.clear()  # The wave is in reference cycles, and these are large.
+
+    def _program(self, entry: str) -> Program:
+        if entry not in self._programs:
+            entries = {f.name: f for f in self._source.functions.values() if f.is_entry}
+            if entry not in entries:
+                raise EmulationError(f"no entry '{entry}' in the PTX, which has {list(entries)}")
+            self._programs[entry] = Program(self._source, entries[entry], self._symbols)
+        return self._programs[entry]
+
+    def _initial_bytes(self, variable: Variable) -> bytes:
+        try:
+            values = [self._initial_value(text, variable.kind) for text in variable.initializer]
+        except Fault as fault:
+            raise EmulationError(f"in the initialiser of '{variable.name}': {fault}") from None
+        if len(values) > variable.count:
+            raise EmulationError(f"the initialiser of '{variable.name}' is longer than it is")
+        return b"".join(values)
+
+    def _initial_value(self, text: str, kind: str) -> bytes:
+        if byte := re.fullmatch(r"(0[xX][0-9a-fA-F]+)\((.*)\)", text):
+            index = (int(byte[1], 16).bit_length() - 1) // 8
+            return self._initial_value(byte[2], "u64")[index : index + 1]
+        operand = parse_operand(re.sub(r"generic\((.*?)\)", r"\1", text))
+        if isinstance(operand, Name):
+            variable = self._source.scope.variable(operand.name)
+            if variable in self._symbols:
+                space, address = self._symbols[variable]
+                window = WINDOWS.get(space, 0) if "generic(" in text else 0
+                return (window + address + operand.offset).to_bytes(DTYPES[kind].itemsize, "little")
+        if not isinstance(operand, Literal):
+            raise Fault(f"the emulator does not model '{text}'")
+        return operand.array(kind).tobytes()
+
+
+def _dimensions(entry: Function, directive: str) -> Dim3 | None:
+    if directive not in entry.directives:
+        return None
+    x, y, z, *_ = (*entry.directives[directive], 1, 1)
+    return x, y, z
+
+
+def _check_launch(
+    program: Program, grid: Dim3, block: Dim3, cluster: Dim3 | None, shared_bytes: int
+) -> None:
+    """Refuse what the driver refuses."""
+    entry = program.entry
+    required_block = _dimensions(entry, "reqntid") or tuple(block)
+    most_threads = min(1024, prod(_dimensions(entry, "maxntid") or (1024,)))
+    shape = tuple(cluster or (1, 1, 1))
+    shared = program.dynamic_shared_start - SHARED_START + shared_bytes
+    problem = None
+    if min(*grid, *block, *shape) < 1 or grid[0] >= 2**31 or max(grid[1:]) >= 2**16:
+        problem = "a dimension is out of range"
+    elif tuple(block) != required_block:
+        problem = f"it requires blocks of {required_block}"
+    elif prod(block) > most_threads:
+        problem = f"its blocks have at most {most_threads} threads"
+    elif shape != (_dimensions(entry, "reqnctapercluster") or shape):
+        problem = f"it requires clusters of {_dimensions(entry, 'reqnctapercluster')}"
+    elif prod(shape) > 16 or any(blocks % size for blocks, size in zip(grid, shape, strict=True)):
+        problem = f"clusters of {shape} must divide the grid and have at most 16 blocks"
+    elif shared > _MAX_SHARED_BYTES:
+        problem = f"it needs {shared} bytes of shared memory, and a block has {_MAX_SHARED_BYTES}"
+    if problem:
+        raise EmulationError(f"cannot launch {entry.name} on grid {grid}, block {block}: {problem}")
+
+
+def _pack_params(program: Program, params: Sequence[bytes]) -> host.Buffer:
+    expected = [variable.nbytes for variable in program.param_offsets]
+    given = [len(param) for param in params]
+    if given != expected:
+        raise EmulationError(
+            f"{program.entry.name} takes parameters of {expected} bytes, but was given {given}"
+        )
+    buffer = host.Buffer(program.param_bytes)
+    for offset, param in zip(program.param_offsets.values(), params, strict=True):
+        host.write(buffer.address + offset, bytes(param))
+    return buffer
+
+
+def _resident_clusters(launch: Launch) -> int:
+    blocks = max(_WAVE_BLOCKS, _WAVE_THREADS // max(32, prod(launch.block)))
+    clusters = blocks // prod(launch.cluster)
+    if any(opcode.startswith("clusterlaunchcontrol") for opcode in launch.program.opcodes):
+        # Leave some clusters unstarted, so that even a small grid has work to steal.
+        return min(clusters, -(-prod(launch.cluster_grid) // 2))
+    return clusters

@@ -1,0 +1,142 @@
+"""Runs a wave's threads to completion.
+
+Threads at the same step run as one group. A branch splits a group; the group at the earliest step
+always runs first, so groups merge again where their paths join. Threads that cannot pass an
+instruction, or that go round a spin loop, are set aside until the next round.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from . import instructions as instructions
+from .decoder import decode
+from .diagnostics import deadlock, error_at
+from .errors import EmulationError, Fault
+from .program import Step
+from .wave import Threads, Wave
+
+# Rounds in which threads only poll, and nothing changes, before that counts as a deadlock.
+_IDLE_ROUNDS = 400
+# Iterations of any loop before other threads get a turn.
+_TIME_SLICE = 4096
+
+Groups = dict[Step, list[Threads]]
+
+
+def _order(step: Step) -> int:
+    return step.order
+
+
+class Scheduler:
+    def __init__(self, wave: Wave) -> None:
+        self._wave = wave
+        self._ready: Groups = defaultdict(list)
+        self._parked: Groups = defaultdict(list)
+        self._moved = False  # In this round, some thread got past the step that it was parked at.
+        self._spun = False
+        self._iterations = 0
+
+    def run(self) -> None:
+        wave = self._wave
+        self._parked[wave.step].append(Threads(wave, np.flatnonzero(wave.live)))
+        idle = 0
+        while self._parked:
+            self._run_round()
+            if wave.changed:
+                idle, wave.impatient = 0, False
+            elif (self._moved and not self._spun) or self._drain():
+                wave.impatient = False
+            elif idle >= _IDLE_ROUNDS or (wave.impatient and not self._moved):
+                raise self._deadlock()
+            else:
+                idle, wave.impatient = idle + 1, True
+                wave.launch.clock += 1 << min(idle // 2, 25)  # Lets loops on a timer end.
+        self._drain()
+        for unit in wave.units.values():
+            unit.finish()
+
+    def _drain(self) -> bool:
+        busy = [unit.drain() for unit in list(self._wave.units.values())]
+        return any(busy)
+
+    def _run_round(self) -> None:
+        wave = self._wave
+        self._ready, self._parked = self._parked, defaultdict(list)
+        wave.changed = self._moved = self._spun = False
+        while self._ready:
+            step = min(self._ready, key=_order)
+            threads = self._merge(self._ready.pop(step))
+            wave.polling = False
+            self._run_group(step, threads)
+
+    def _merge(self, groups: list[Threads]) -> Threads:
+        if len(groups) == 1:
+            return groups[0]
+        ids = np.concatenate([group.ids for group in groups])
+        return Threads(self._wave, np.sort(ids, kind="stable"))
+
+    def _run_group(self, step: Step, threads: Threads) -> None:
+        """Run threads until they split, wait, exit, or reach or overtake another group."""
+        wave, ready, launch = self._wave, self._ready, self._wave.launch
+        horizon = min(map(_order, ready), default=len(launch.program.steps))
+        while True:
+            wave.step, active = step, threads
+            launch.clock += 1
+            try:
+                if step.action is None:
+                    step.action = decode(launch.program, step)
+                selected = threads.count
+                if step.guard:
+                    mask = step.guard(threads)
+                    selected = np.count_nonzero(mask)
+                    if 0 < selected < threads.count:
+                        active = threads.where(mask)
+                stalled = step.action(active) if selected else None
+            except Fault as fault:
+                thread = int(active.ids[0]) if fault.thread is None else fault.thread
+                raise error_at(wave, step, thread, str(fault)) from None
+
+            following = step.following
+            if step.target and selected:
+                self._moved = True
+                if active is not threads and following:
+                    ready[following].append(threads.where(~mask))
+                    horizon = min(horizon, following.order)
+                threads, following = active, step.target
+                if following.order <= step.order and self._should_yield():
+                    self._parked[following].append(threads)
+                    return
+            elif stalled is not None and stalled.any():
+                held = active if stalled.all() else active.where(stalled)
+                if wave.live[held.ids[0]]:
+                    self._parked[step].append(held)
+                if held is threads:
+                    return
+                threads = threads.where(~np.isin(threads.ids, held.ids, kind="table"))
+            self._moved = True
+            if following is None:
+                return
+            if following.order >= horizon:
+                ready[following].append(threads)
+                return
+            step = following
+
+    def _should_yield(self) -> bool:
+        """Whether threads that are going round a loop should let others run first."""
+        self._iterations += 1
+        if self._wave.polling:
+            self._spun = True
+        elif self._iterations % _TIME_SLICE == 0:
+            self._wave.changed = True
+        else:
+            return False
+        return True
+
+    def _deadlock(self) -> EmulationError:
+        # One more round, in which nothing gives up, leaves threads at the waits themselves.
+        self._wave.impatient = False
+        self._run_round()
+        groups = [(step, self._merge(self._parked[step])) for step in self._parked]
+        groups.sort(key=lambda group: group[0].order)
+        return deadlock(self._wave, [(step, int(t.ids[0]), t.count) for step, t in groups])

@@ -1,0 +1,163 @@
+"""Tensor maps, in a layout of the emulator's own, and the boxes that they describe."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from .errors import EmulationError, Fault, unmodelled
+from .scalars import Array
+from .swizzle import CHUNK, Swizzle
+
+MAP_BYTES = 128
+MAGIC = b"EmuTMap1"  # The last character is the layout's version.
+# Fields are named, and their values coded, as in tensormap.replace.
+LAYOUT = np.dtype(
+    [
+        ("magic", "S8"),
+        ("global_address", "<u8"),
+        ("global_stride", "<u8", 4),
+        ("global_dim", "<u4", 5),
+        ("box_dim", "<u4", 5),
+        ("element_stride", "<u4", 5),
+        ("rank", "u1"),
+        ("elemtype", "u1"),
+        ("interleave_layout", "u1"),
+        ("swizzle_mode", "u1"),
+        ("swizzle_atomicity", "u1"),
+        ("fill_mode", "u1"),
+        ("unused", "V14"),
+    ]
+)
+# By elemtype: the type in shared memory, and its bits.
+_ELEMENTS = (
+    *(("u8", 8), ("u16", 16), ("u32", 32), ("s32", 32), ("u64", 64), ("s64", 64), ("f16", 16)),
+    *(("f32", 32), ("f32.ftz", 32), ("f64", 64), ("bf16", 16), ("tf32", 32), ("tf32.ftz", 32)),
+    ("b4", 4),
+)
+_DRIVER_ELEMTYPES = {8: 9, 9: 10, 10: 8}  # Where CUtensorMapDataType differs from elemtype.
+_SWIZZLES = {
+    (0, 0): Swizzle(CHUNK),
+    (1, 0): Swizzle(32),
+    (2, 0): Swizzle(64),
+    (3, 0): Swizzle(128),
+    (3, 1): Swizzle(128, 32),
+    (3, 3): Swizzle(128, 64),
+}
+
+
+def encode_tensor_map(
+    dtype: int,
+    address: int,
+    dims: Sequence[int],
+    strides: Sequence[int],
+    box: Sequence[int],
+    element_strides: Sequence[int],
+    interleave: int,
+    swizzle: int,
+    l2_promotion: int,
+    oob_fill: int,
+) -> bytes:
+    """The emulator's cuTensorMapEncodeTiled, with the same arguments and enumerations.
+
+    `strides` are in bytes, for every dimension but the first. `l2_promotion` has no effect.
+    """
+    rank = len(dims)
+    if not 1 <= rank <= 5 or (len(strides) + 1, len(box), len(element_strides)) != (rank,) * 3:
+        raise EmulationError(
+            "a tensor map needs 1 to 5 dimensions, each with a box size and an element stride, "
+            "and a stride for all but the first"
+        )
+    if not all(1 <= size <= 2**32 for size in dims) or min(*strides, *box, *element_strides) < 0:
+        raise EmulationError("a tensor map's sizes must be from 1 to 2**32, and no stride negative")
+    record = np.zeros((), LAYOUT)
+    record["magic"], record["global_address"], record["rank"] = MAGIC, address, rank - 1
+    record["global_stride"][: rank - 1] = strides
+    record["global_dim"][:rank] = [size % 2**32 for size in dims]
+    record["box_dim"][:rank], record["element_stride"][:rank] = box, element_strides
+    record["elemtype"] = _DRIVER_ELEMTYPES.get(dtype, dtype)
+    record["swizzle_mode"], record["swizzle_atomicity"] = min(swizzle, 3), max(swizzle - 3, 0)
+    record["interleave_layout"], record["fill_mode"] = interleave, oob_fill
+    return record.tobytes()
+
+
+@dataclass(frozen=True)
+class Box:
+    """The 16-byte chunks of one copy, in the order that they have in shared memory."""
+
+    addresses: Array  # In global memory.
+    valid: Array  # How many bytes of each lie within the tensor.
+    offsets: Array  # From the start of the box in shared memory, before swizzling.
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    address: int
+    kind: str
+    bits: int
+    dims: tuple[int, ...]
+    strides: tuple[int, ...]
+    box: tuple[int, ...]
+    element_strides: tuple[int, ...]
+    swizzle: Swizzle
+    fill_with_nan: bool
+
+    def locate(self, start: Sequence[int], rows: Sequence[int] | None = None) -> Box:
+        """The box at coordinates `start`. `rows` replaces the second dimension's, to gather."""
+        if start[0] * self.bits % (8 * CHUNK):
+            raise Fault(
+                f"the box starts at element {start[0]} of its row, which is not 16-byte aligned"
+            )
+        row_bytes = self.box[0] * self.bits // 8
+        steps = np.arange(0, row_bytes, CHUNK)
+        columns = start[0] * self.bits // 8 + steps
+        addresses = self.address + columns
+        valid = np.clip(self.dims[0] * self.bits // 8 - columns, 0, CHUNK) * (columns >= 0)
+        for axis in range(1, len(self.dims)):
+            indices = start[axis] + np.arange(0, self.box[axis], self.element_strides[axis])
+            indices = indices if rows is None else np.array(rows)
+            addresses = np.add.outer(indices * self.strides[axis - 1], addresses)
+            valid = np.multiply.outer((indices >= 0) & (indices < self.dims[axis]), valid)
+        # A row that is narrower than the swizzle pattern is padded to it.
+        pitch = max(row_bytes, self.swizzle.span)
+        offsets = np.add.outer(np.arange(addresses.size // len(steps)) * pitch, steps)
+        return Box(addresses.ravel(), valid.ravel(), offsets.ravel())
+
+
+def read_record(encoded: bytes) -> Array:
+    if not encoded.startswith(MAGIC):
+        raise Fault(
+            "this is not a tensor map that the emulator can read: "
+            "it must be made by the emulator's encode_tensor_map, not by the driver"
+        )
+    return np.frombuffer(encoded, LAYOUT).reshape(()).copy()
+
+
+@lru_cache(maxsize=256)
+def decode_tensor_map(encoded: bytes) -> TensorMap:
+    record = read_record(encoded)
+    rank, mode = int(record["rank"]) + 1, int(record["swizzle_mode"])
+    swizzle = _SWIZZLES.get((mode, int(record["swizzle_atomicity"]) if mode else 0))
+    if record["interleave_layout"] or record["elemtype"] >= len(_ELEMENTS) or swizzle is None:
+        raise unmodelled("tensor maps with interleaving, padded elements or this swizzle")
+    kind, bits = _ELEMENTS[int(record["elemtype"])]
+    tensor = TensorMap(
+        int(record["global_address"]),
+        kind,
+        bits,
+        tuple(size or 2**32 for size in record["global_dim"][:rank].tolist()),
+        tuple(record["global_stride"][: rank - 1].tolist()),
+        tuple(record["box_dim"][:rank].tolist()),
+        tuple(record["element_stride"][:rank].tolist()),
+        swizzle,
+        bool(record["fill_mode"]),
+    )
+    row_bits = tensor.box[0] * bits
+    if any(value % CHUNK for value in (tensor.address, *tensor.strides)) or row_bits % (8 * CHUNK):
+        raise Fault("a tensor map's address, strides and box rows must be multiples of 16 bytes")
+    if not all(1 <= size <= 256 for size in tensor.box) or 0 in tensor.element_strides:
+        raise Fault("a tensor map's box sizes must be from 1 to 256, and its element strides not 0")
+    if mode and row_bits > 8 * swizzle.span:
+        raise Fault(f"a tensor map's box rows are wider than its {swizzle.span}-byte swizzle")
+    return tensor
