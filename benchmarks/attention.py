@@ -17,7 +17,7 @@ import tirx_triton
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tutorials"))
 
-import common
+import compare
 import stock
 
 tutorial = importlib.import_module("05_attention")
@@ -28,8 +28,8 @@ CASES = ((32, 1024, 1), (8, 4096, 1), (6, 5000, 1), (4, 8192, 1), (2, 16384, 1),
 PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
 
 
-def measure(kernels: dict[str, Any], causal: bool, case: tuple[int, int, int]) -> dict[str, float]:
-    """Check each kernel against cuDNN at full size, then return every side's TFLOP/s."""
+def measure(kernels: dict[str, Any], causal: bool, case: tuple[int, int, int]) -> compare.Result:
+    """Check each kernel against cuDNN at full size, then time them all."""
     batch, length, spread = case
     q, k, v, out = tensors = tutorial.make_inputs(batch, HEADS, length, torch.device("cuda"))
     q *= spread
@@ -39,26 +39,17 @@ def measure(kernels: dict[str, Any], causal: bool, case: tuple[int, int, int]) -
         sides[name] = partial(kernel, q, k, v, out.fill_(torch.nan))
         sides[name]()
         torch.testing.assert_close(out, expected, rtol=2e-2, atol=2e-2)
-    times = common.time_sides(sides)
-    return {name: tutorial.teraflops(q, causal, seconds) for name, seconds in times.items()}
+    label = f"{batch} x {length}{', causal' * causal}{f', q x {spread}' * (spread != 1)}"
+    return compare.measure(label, tutorial.flops(q, causal), "TFLOP/s", sides)
 
 
 def report(causal: bool) -> None:
     sms = torch.cuda.get_device_properties().multi_processor_count
     function = tutorial.specialise(causal, sms)
-    kernels: dict[str, Any] = {"ours": tirx_triton.compile(function, arch="sm_90a")}
+    kernels: dict[str, Any] = {compare.OURS: tirx_triton.compile(function, arch="sm_90a")}
     if stock.available():
         kernels["stock"] = stock.compile(function)
-    names = [*kernels, *PEERS]
-    rows = []
-    for case in CASES:
-        rates = measure(kernels, causal, case)
-        batch, length, spread = case
-        label = f"{batch} x {length}" + (f", queries x {spread}" if spread != 1 else "")
-        ratio = rates["ours"] / rates["cuDNN"]
-        rows.append([label, *(f"{rates[name]:.0f}" for name in names), f"{ratio:.2f}"])
-    title = f"{'Causal' if causal else 'Unmasked'}: batch x length"
-    common.print_table([title, *names, "ours / cuDNN"], rows)
+    compare.print_results([measure(kernels, causal, case) for case in CASES])
 
 
 def main() -> None:
@@ -67,7 +58,7 @@ def main() -> None:
     mask = parser.parse_args().mask
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         parser.exit(1, "This benchmark needs a Hopper GPU.\n")
-    print(f"TFLOP/s on {torch.cuda.get_device_name()}, {HEADS} heads of size 128, bf16")
+    print(f"{torch.cuda.get_device_name()}: batch x length, {HEADS} heads of size 128, bf16")
     print(f"PyTorch {torch.__version__}, cuDNN {torch.backends.cudnn.version()}")
     for causal in (False, True) if mask is None else (mask == "causal",):
         report(causal)

@@ -489,9 +489,9 @@ def pytorch(backend: SDPBackend, causal: bool, tensors: list[torch.Tensor]) -> c
     return launch
 
 
-def teraflops(q: torch.Tensor, causal: bool, seconds: float) -> float:
+def flops(q: torch.Tensor, causal: bool) -> int:
     """Count the two products, and half of them when causal."""
-    return 4 * q.numel() * q.shape[2] / (2 if causal else 1) / seconds / 1e12
+    return 4 * q.numel() * q.shape[2] // (2 if causal else 1)
 
 
 def time_steps(kernels: dict[str, Any], causal: bool, sms: int) -> None:
@@ -501,10 +501,11 @@ def time_steps(kernels: dict[str, Any], causal: bool, sms: int) -> None:
     if stock.available():
         sides["last step, stock"] = partial(stock.compile(specialise(causal, sms)), *tensors)
     times = common.time_sides(sides)
+    work = flops(tensors[0], causal)
     common.print_table(
         [f"4 x 16 x 8192{', causal' * causal}", "TFLOP/s", "of cuDNN"],
         [
-            [name, f"{teraflops(tensors[0], causal, time):.0f}", f"{times['cuDNN'] / time:.0%}"]
+            [name, f"{work / time / 1e12:.0f}", f"{times['cuDNN'] / time:.0%}"]
             for name, time in times.items()
         ],
     )
