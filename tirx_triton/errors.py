@@ -25,7 +25,7 @@ class Location(NamedTuple):
 
 
 class CompileError(Exception):
-    """A function cannot be compiled. `file` and `line` point at the TIRx source that is at fault."""
+    """A function cannot be compiled. `file` and `line` point at the TIRx source at fault."""
 
     def __init__(self, message: str, location: Location | None = None) -> None:
         super().__init__(message)

@@ -24,10 +24,21 @@ from tirx_triton.frontend.options import Options
 
 VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
 _TRIPLE = "nvptx64-nvidia-cuda"
-_LLVM_FLAGS = ["nvptx-mad-wide-opt", "nvptx-short-ptr"]
+# Triton also sets nvptx-mad-wide-opt, after which ptxas needs two instructions for an address.
+_LLVM_FLAGS = ["nvptx-short-ptr"]
 # Architectures that Triton's LLVM does not know -> the one to generate PTX for.
 _LLVM_STAND_INS = {107: 100}
+_PTX_OF_CUDA_12_9 = 88
 _NOTHING = 'module attributes {llvm.target_triple = "nvptx64-nvidia-cuda"} {}'
+
+
+def _assembler(options: Options) -> Any:
+    """Triton's ptxas for the architecture, or its newer one where the first is known to fail."""
+    usual = cuda.get_ptxas(options.capability)
+    # Before 12.9, ptxas serialises wgmma instructions whose accumulator starts uninitialised.
+    if options.capability == 90 and cuda.ptx_get_version(usual.version) < _PTX_OF_CUDA_12_9:
+        return triton.knobs.nvidia.ptxas_blackwell
+    return usual
 
 
 class Compiler:
@@ -38,17 +49,15 @@ class Compiler:
             raise CompileError(f"Triton 3.6 to 3.9 is supported, not {triton.__version__}")
         self.options = options
         self.backend = cuda.CUDABackend(GPUTarget("cuda", options.capability, 32))
-        self.triton_options = self.backend.parse_options({"enable_fp_fusion": options.fmad})
-        self.ptx_version = cuda.get_ptx_version_from_options(
-            self.triton_options, options.capability
+        assembler = _assembler(options)
+        self.ptxas = str(assembler.path)
+        self.ptx_version = cuda.ptx_get_version(assembler.version)
+        self.triton_options = self.backend.parse_options(
+            {"enable_fp_fusion": options.fmad, "ptx_version": self.ptx_version}
         )
         capability = _LLVM_STAND_INS.get(options.capability, options.capability)
         self._processor = cuda.sm_arch_from_capability(capability)
         self._features = cuda.get_features(self.triton_options, capability)
-
-    @property
-    def ptxas(self) -> str:
-        return str(cuda.get_ptxas(self.options.capability).path)
 
     def metadata(self, name: str, num_warps: int) -> dict[str, Any]:
         """What Triton's CompiledKernel and launcher expect to find."""
@@ -123,7 +132,7 @@ class Compiler:
             llvm.attach_datalayout(module, _TRIPLE, self._processor, self._features)
 
     def ptx(self, llvm_ir: str) -> str:
-        flags = _LLVM_FLAGS if VERSION >= (3, 9) else _LLVM_FLAGS[:1]
+        flags = _LLVM_FLAGS if VERSION >= (3, 9) else []
         keep_addresses = (False,) * (VERSION >= (3, 8))
         text: str = llvm.translate_to_asm(
             llvm_ir,

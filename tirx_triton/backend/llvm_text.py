@@ -10,6 +10,7 @@ import re
 
 _ASM_CALL = re.compile(r'(?m)^(  [^"\n]* asm (sideeffect )?"[^"]*", "[^"]*"\(.*?\))(, !dbg !\d+)?$')
 _KERNEL = re.compile(r"(?m)^define ptx_kernel void (@\w+)")
+_PLACEHOLDER = re.compile(r"(?m)^define weak (.*? @\w+\(.*\)).* \{\n  ret .*\n\}$")
 _EXPORTED = re.compile(r"(?m)^(@\w+) = addrspace\(1\) global ")
 _ATTRIBUTE_GROUP = re.compile(r"(?m)^attributes #\d+ = \{.*\}$")
 _BLOCK = re.compile(r'"nvvm\.reqntid"="[\d,]+"')
@@ -26,13 +27,14 @@ def _describe_asm(match: re.Match[str]) -> str:
 
 
 def before_optimisation(text: str, block: tuple[int, int, int] | None) -> str:
-    """Describe inline PTX, restore the true block shape, and keep exported symbols alive."""
+    """Describe inline PTX, restore the block shape and declarations, and keep exports alive."""
     shape = f' "nvvm.reqntid"="{",".join(map(str, block))}"' if block else ""
 
     def describe_kernel(group: re.Match[str]) -> str:
         return _BLOCK.sub(f"convergent {_KERNEL_MARK}{shape}", group[0])
 
     text = _ATTRIBUTE_GROUP.sub(describe_kernel, _ASM_CALL.sub(_describe_asm, text))
+    text = _PLACEHOLDER.sub(r"declare \1", text)
     kept = [f"ptr {name}" for name in _KERNEL.findall(text)]
     kept += [
         f"ptr addrspacecast (ptr addrspace(1) {name} to ptr)" for name in _EXPORTED.findall(text)

@@ -16,7 +16,9 @@ _DERIVING = ("llvm.getelementptr", "llvm.addrspacecast")
 def _may_synchronise(op: Op) -> bool:
     if op.name == "llvm.inline_asm":
         return op.text.startswith(" has_side_effects")
-    return op.name in ("llvm.call", "llvm.atomicrmw") or op.name.startswith("tirx.")
+    if op.name == "llvm.call":
+        return not op.text.startswith(" @__nv_")  # libdevice's functions are arithmetic
+    return op.name == "llvm.atomicrmw" or op.name.startswith("tirx.")
 
 
 def unaliased(function: Function, pointers: Iterable[Value]) -> list[Value]:

@@ -171,8 +171,10 @@ def _bitwise(ctx: Context, call: ir.Call) -> Value:
     if call.op in ("lshift", "rshift") and type.bits < 32:
         # C shifts each lane as an int, so a count past the lane's width is well defined.
         wide = INT32.vector(type.lanes)
-        return b.resize(b.binary(name, *ctx.args(call, wide, wide)), register_type(type))
-    return b.binary(name, *_operands(ctx, call))
+        value, count = ctx.args(call, wide, wide)
+        return b.resize(b.binary(name, value, count), register_type(type))
+    left, right = _operands(ctx, call)
+    return b.binary(name, left, right)
 
 
 @rule("bitwisenot")

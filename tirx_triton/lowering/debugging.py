@@ -59,6 +59,5 @@ def _assert(ctx: Context, node: ir.Assert) -> None:
             string(b, ctx.function.name),
         )
         args = (message, string(b, file), b.i32(line), function, b.constant(t.I64, 1))
-        signature = ", ".join(arg.type for arg in args)
-        b.module.symbols["__assertfail"] = f"llvm.func @__assertfail({signature})"
+        b.declare("__assertfail", [arg.type for arg in args], None)
         b.call("__assertfail", args, None)

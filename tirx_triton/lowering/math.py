@@ -17,7 +17,8 @@ from tirx_triton.ttgir import types as t
 _FUNCTIONS = {
     **dict.fromkeys(
         "acos acosh asin asinh atan atanh cbrt ceil cos cosh erf erfc exp exp10 exp2 expm1 fabs "
-        "floor log log10 log1p log2 nearbyint rint round rsqrt sin sinh sqrt tan tanh trunc".split(),
+        "floor log log10 log1p log2 nearbyint rint round rsqrt sin sinh sqrt tan tanh "
+        "trunc".split(),
         1,
     ),
     **dict.fromkeys("atan2 copysign fmax fmin fmod hypot ldexp nextafter pow".split(), 2),

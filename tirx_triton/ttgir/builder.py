@@ -114,7 +114,9 @@ class Builder:
         return self._special("llvm.mlir.zero", type)
 
     def address_of(self, symbol: str, type: str) -> Value:
-        return self._special("llvm.mlir.addressof", type, f" @{symbol}")
+        address = self._special("llvm.mlir.addressof", type, f" @{symbol}")
+        address.name = f"%{symbol}.address"
+        return address
 
     # Arithmetic
 
@@ -230,23 +232,35 @@ class Builder:
 
     # Calls
 
-    def _callish(
-        self, name: str, head: str, args: Sequence[Value], type: str | None
+    def _maybe_result(
+        self, name: str, text: str, operands: Sequence[Value], type: str | None
     ) -> Value | None:
-        text = f"{head} : ({_types(args)}) -> {type or '()'}"
         if type is not None:
-            return self.op(name, text, args, type)
-        self.emit(name, text, args)
+            return self.op(name, f"{text} -> {type}", operands, type)
+        self.emit(name, f"{text} -> ()", operands)
         return None
 
     def call(self, symbol: str, args: Sequence[Value], type: str | None) -> Value | None:
-        return self._callish("llvm.call", f" @{symbol}({_names(args)})", args, type)
+        text = f" @{symbol}({_names(args)}) : ({_types(args)})"
+        return self._maybe_result("llvm.call", text, args, type)
+
+    def declare(self, symbol: str, params: Sequence[str], type: str | None) -> None:
+        """Declare a function that is defined elsewhere: libdevice's, or the driver's vprintf.
+
+        The barrier analysis of Triton 3.7 and 3.8 crashes on a callee with no body, so it gets a
+        placeholder, which the backend removes.
+        """
+        signature = ", ".join(f"%{number}: {param}" for number, param in enumerate(params))
+        body = f"-> {type} {{ %x = llvm.mlir.undef : {type} llvm.return %x : {type} }}"
+        text = f"llvm.func weak @{symbol}({signature}) {body if type else '{ llvm.return }'}"
+        self.module.symbols[symbol] = text
 
     def extern(self, symbol: str, args: Sequence[Value], type: str) -> Value:
-        """Call a function that is defined elsewhere: libdevice's, or the driver's vprintf."""
-        self.module.symbols[symbol] = f"llvm.func @{symbol}({_types(args)}) -> {type}"
-        text = f" @{symbol}({_names(args)}) : ({_types(args)}) -> {type}"
-        return self.op("llvm.call", text, args, type)
+        """Declare a function that has a result, and call it."""
+        self.declare(symbol, [arg.type for arg in args], type)
+        result = self.call(symbol, args, type)
+        assert result is not None
+        return result
 
     def intrinsic(self, name: str, args: Sequence[Value], type: str) -> Value:
         text = f' "llvm.{name}"({_names(args)}) : ({_types(args)}) -> {type}'
@@ -278,7 +292,7 @@ class Builder:
         effects = " has_side_effects" * (volatile or memory or not types)
         head = f'{effects} {quote(template)}, "{",".join(constraints)}" {_names(args)}'
         type = t.struct(types) if len(types) > 1 else next(iter(types), None)
-        result = self._callish("llvm.inline_asm", head, args, type)
+        result = self._maybe_result("llvm.inline_asm", f"{head} : ({_types(args)})", args, type)
         if result is None:
             return []
         return [result] if len(types) == 1 else self.members(result, types)
