@@ -50,7 +50,8 @@ class Format:
     def _table(self) -> Array:
         codes = np.arange(256**self.bits.itemsize).astype(self.bits)
         with np.errstate(invalid="ignore"):
-            return codes.view(self.dtype).astype(np.float32)
+            table: Array = codes.view(self.dtype).astype(np.float32)
+        return table
 
     def decode(self, stored: Array) -> Array:
         """Values as float32, or float64 for that format, from their bits."""
@@ -84,7 +85,7 @@ class Format:
 
 
 def _format(dtype: Any, nan: int) -> Format:
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     return Format(dtype, int(info.nmant), int(info.minexp), float(info.max), nan)
 
 

@@ -45,7 +45,9 @@ def register_count(kind: str, elements: int) -> int:
 
 def to_values(stored: Array, kind: str) -> Array:
     """The elements packed along the last axis, as float64, which holds any of them exactly."""
-    bits, data = ELEMENT_BITS[kind], np.ascontiguousarray(stored).view(np.uint8)
+    bits = ELEMENT_BITS[kind]
+    data: Array = np.ascontiguousarray(stored).view(np.uint8)
+    values: Array
     if bits < 8:
         parts = data[..., None] >> np.arange(0, 8, bits, dtype=np.uint8) & (1 << bits) - 1
         data = parts.reshape(*data.shape[:-1], -1)

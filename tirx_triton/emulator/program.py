@@ -94,7 +94,7 @@ class Program:
 
     def symbol(self, frame: Frame, scope: Scope, name: str) -> Symbol | None:
         variable = scope.variable(name)
-        return variable and (frame.symbols.get(variable) or self._symbols.get(variable))
+        return (frame.symbols.get(variable) or self._symbols.get(variable)) if variable else None
 
     def _inline(self, frame: Frame, stack: int) -> None:
         function = frame.function

@@ -54,7 +54,8 @@ def align_up(offset: int, alignment: int) -> int:
 
 def split(words: Array, dtype: Any) -> Array:
     """View each word as a row of narrower values, lowest first."""
-    return np.ascontiguousarray(words)[..., None].view(dtype)
+    rows: Array = np.ascontiguousarray(words)[..., None].view(dtype)
+    return rows
 
 
 def join(rows: Array) -> Array:

@@ -89,7 +89,7 @@ class Scheduler:
                 selected = threads.count
                 if step.guard:
                     mask = step.guard(threads)
-                    selected = np.count_nonzero(mask)
+                    selected = int(np.count_nonzero(mask))
                     if 0 < selected < threads.count:
                         active = threads.where(mask)
                 stalled = step.action(active) if selected else None

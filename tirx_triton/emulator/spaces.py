@@ -118,7 +118,7 @@ def check_resident(threads: Threads, hosts: Array) -> None:
     if wave.cluster_size > 1 and wave.live_count < wave.size:
         blocks = (hosts - wave.shared.address) // wave.shared_stride
         inside = (blocks >= 0) & (blocks < wave.blocks)
-        resident = wave.live.reshape(wave.blocks, -1).any(axis=1)
+        resident = np.logical_or.reduce(wave.live.reshape(wave.blocks, -1), axis=1)
         threads.forbid(
             inside & ~resident[np.where(inside, blocks, 0)],
             "access to the shared memory of a block that has exited",

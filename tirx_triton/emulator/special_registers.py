@@ -18,7 +18,7 @@ def _thread(wave: Wave) -> Array:
 
 
 def _lane_bit(wave: Wave) -> Array:
-    return 1 << (_thread(wave) % WARP)
+    return np.array(1 << _thread(wave) % WARP)
 
 
 def _block(wave: Wave) -> Array:
@@ -30,7 +30,7 @@ def _rank(wave: Wave) -> Array:
 
 
 def _cluster(wave: Wave) -> Array:
-    return wave.clusters.start + _block(wave) // wave.cluster_size
+    return np.array(wave.clusters).repeat(wave.cluster_size)
 
 
 # Each value is one for the wave, one for each block, or one for each thread.

@@ -121,11 +121,9 @@ class Source:
             text = item[kind]
             try:
                 if kind == "instruction":
-                    function.statements.append(
-                        Statement(
-                            *item.group("opcode", "operands", "guard"), scope, loc, item.start(kind)
-                        )
-                    )
+                    opcode, operands, guard = item.group("opcode", "operands", "guard")
+                    statement = Statement(opcode, operands, guard, scope, loc, item.start(kind))
+                    function.statements.append(statement)
                 elif kind == "loc":
                     loc = text if text.split()[1] != "0" else loc
                 elif kind == "label":

@@ -17,6 +17,11 @@ from .movement import skip_cache_hints, vector_length
 
 Combine = Callable[..., Array]
 
+
+def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
+    return np.where(old == expected, new, old)
+
+
 OPERATIONS: dict[str, Combine] = {
     "add": np.add,
     "min": np.minimum,
@@ -27,7 +32,7 @@ OPERATIONS: dict[str, Combine] = {
     "inc": lambda old, limit: np.where(old >= limit, 0, old + 1),
     "dec": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
     "exch": lambda old, new: new,
-    "cas": lambda old, expected, new: np.where(old == expected, new, old),
+    "cas": _compare_and_swap,
 }
 
 

@@ -92,8 +92,11 @@ def _set(op: Instruction) -> Action:
 
 @rule("selp")
 def _select(op: Instruction) -> Action:
+    def select(a: Array, b: Array, truth: Array) -> Array:
+        return np.where(truth, a, b)
+
     kind = op.choice(*_TYPES)
-    return op.elementwise(lambda a, b, truth: np.where(truth, a, b), kind, kind, kind, "pred")
+    return op.elementwise(select, kind, kind, kind, "pred")
 
 
 @rule("slct")

@@ -28,17 +28,14 @@ def _wider(kind: str) -> str:
 
 
 def _high_half(a: Array, b: Array) -> Array:
-    high: Array
     if a.itemsize < 8:
-        high = (a.astype(f"{a.dtype.kind}8") * b) >> (8 * a.itemsize)
-        return high.astype(a.dtype)
+        return np.asarray(_wide_product(a, b) >> (8 * a.itemsize)).astype(a.dtype)
     a_low, b_low = a.view(np.uint64) & 0xFFFFFFFF, b.view(np.uint64) & 0xFFFFFFFF
     a_high, b_high = a.view(np.uint64) >> 32, b.view(np.uint64) >> 32
     first = a_high * b_low + (a_low * b_low >> 32)
     second = a_low * b_high + (first & 0xFFFFFFFF)
     high = (a_high * b_high + (first >> 32) + (second >> 32)).view(a.dtype)
-    high = high - b * (a < 0) - a * (b < 0)
-    return high
+    return np.asarray(high - b * (a < 0) - a * (b < 0))
 
 
 def _wide_product(a: Array, b: Array) -> Array:
@@ -161,7 +158,7 @@ def _with_carry(
 @rule("sad")
 def _sum_of_absolute_difference(op: Instruction) -> Action:
     def compute(a: Array, b: Array, c: Array) -> Array:
-        return np.where(a < b, c + (b - a), c + (a - b))
+        return np.asarray(np.maximum(a, b) - np.minimum(a, b) + c)
 
     kind = op.choice(*INTEGERS)
     return op.elementwise(compute, kind, kind, kind, kind)

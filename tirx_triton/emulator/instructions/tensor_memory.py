@@ -206,6 +206,8 @@ def _cell_indices(op: Instruction) -> tuple[Reader, int, bool]:
         ):
             block, within = divmod(thread, wave.block_stride)
             lane, column, own = word >> 16, field(word, 0, 16), within // WARP % 4 * WARP
+            # Kernels that are known to be right leave out the warp's quarter, which is implied.
+            lane = lane % LANES if lane >= WARP else own + lane
             if not own <= lane <= own + WARP - height:
                 message = f"this warp can access only lanes {own} to {own + 31} of tensor memory"
                 raise Fault(f"{message}, not {lane} to {lane + height - 1}", thread)

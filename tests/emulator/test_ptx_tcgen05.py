@@ -1,0 +1,160 @@
+"""Tensor memory and tcgen05. These run on the emulator alone: Hopper has neither."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from ptx_machines import registers, row_access, shared_copy, wait
+from ptx_matrices import descriptor, fragments, product, shared_layout, small_integers
+
+from tirx_triton.emulator import EmulationError
+
+DATA = 32768
+BARRIER = f"%s+{DATA}"
+SWIZZLE_BITS = {16: 1 << 46, 128: 2 << 61 | 1 << 46, 64: 4 << 61 | 1 << 46, 32: 6 << 61 | 1 << 46}
+SYNC = "barrier.cluster.arrive; barrier.cluster.wait;"
+
+
+def run(emulator, issue, data, columns, group=1, *, before="", after=None, waits=True, inputs=None):
+    """One thread runs `issue`. Gives the first columns of each block's tensor memory, as bits.
+
+    %r200 is the address of 256 columns, and %r201 that of the warp's lanes in them.
+    """
+    data = np.stack([np.pad(part.view(np.uint8).ravel(), (0, DATA - part.nbytes)) for part in data])
+    out, cta = np.zeros((group * 128, columns), np.uint32), f"cta_group::{group}"
+    read = f"tcgen05.ld.sync.aligned.32x32b.x{columns}.b32 {registers(columns)}, [%r201];"
+    body = f"""{shared_copy(0, DATA, to_shared=True, per_block=True)}
+    setp.eq.u32 %p0, %t, 0; setp.lt.u32 %p1, %t, 32; @%p0 mbarrier.init.shared.b64 [{BARRIER}], 1;
+    @%p1 tcgen05.alloc.{cta}.sync.aligned.shared::cta.b32 [{BARRIER}+8], 256; {SYNC}
+    ld.shared.u32 %r200, [{BARRIER}+8]; and.b32 %r201, %t, 96;
+    mad.lo.u32 %r201, %r201, 65536, %r200;
+    {before} {SYNC} setp.ne.u32 %p0, %g, 0; @%p0 bra issued; {issue}
+    tcgen05.commit.{cta}.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64
+    [{BARRIER}], {2**group - 1};
+    issued: {wait(BARRIER) * waits} {after or read} tcgen05.wait::ld.sync.aligned;
+    {row_access("st", 1, columns)} {SYNC} @%p1 tcgen05.dealloc.{cta}.sync.aligned.b32 %r200, 256;"""
+    arguments = [data, out] + [inputs] * (inputs is not None)
+    emulator.run(body, *arguments, grid=group, cluster=group, block=128, shared=DATA + 16)
+    return out
+
+
+def instruction_descriptor(m, n, code, extra):
+    return m >> 4 << 24 | n >> 3 << 17 | code << 10 | code << 7 | extra
+
+
+def gemm(rng, m, group=1, span=128, transposed=False, a_in_tensor_memory=False):
+    """The instructions and shared memory for a bf16 product with N = 128 and K = 64."""
+    a, b = small_integers(rng, (m, 64), "bf16"), small_integers(rng, (128, 64), "bf16")
+    data, issue = [], ""
+    for a_part, b_part in zip(np.split(a, group), np.split(b, group), strict=True):
+        a_bytes, a_offsets, a_starts = shared_layout(a_part, span, transposed)
+        b_bytes, b_offsets, b_starts = shared_layout(b_part, span, transposed)
+        data.append(np.concatenate([a_bytes, b_bytes]))
+    word = instruction_descriptor(m, 128, 1, 1 << 4 | transposed * 3 << 15)
+    for step in range(4):
+        issue += descriptor("%d0", a_starts[step], a_offsets, SWIZZLE_BITS[span])
+        issue += descriptor("%d1", len(a_bytes) + b_starts[step], b_offsets, SWIZZLE_BITS[span])
+        left = f"[%r200+{128 + 8 * step}]" if a_in_tensor_memory else "%d0"
+        issue += f"tcgen05.cp.cta_group::{group}.128x256b {left}, %d0;" * a_in_tensor_memory
+        issue += f"tcgen05.mma.cta_group::{group}.kind::f16 [%r200], {left}, %d1, {word}, {step};"
+    return issue, data, product(a, b)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("group", "span"), [(1, 16), (1, 32), (1, 64), (1, 128), (2, 128)])
+def test_dense_gemm(emulator, rng, group, span, transposed):
+    issue, data, expected = gemm(rng, 128 * group, group, span, transposed)
+    np.testing.assert_array_equal(run(emulator, issue, data, 128, group).view("f4"), expected)
+
+
+def test_a_from_tensor_memory(emulator, rng):
+    issue, data, expected = gemm(rng, 128, a_in_tensor_memory=True)
+    np.testing.assert_array_equal(run(emulator, issue, data, 128).view("f4"), expected)
+
+
+def test_64_rows_use_half_of_each_warps_lanes(emulator, rng):
+    issue, data, expected = gemm(rng, 64)
+    out = run(emulator, issue, data, 128).view("f4").reshape(4, 2, 16, 128)
+    np.testing.assert_array_equal(out[:, 0].reshape(64, 128), expected)
+    assert np.isnan(out[:, 1]).all()
+
+
+def test_64_rows_in_each_of_two_blocks_are_folded(emulator, rng):
+    issue, data, expected = gemm(rng, 128, group=2)
+    out = run(emulator, issue, data, 64, group=2).view("f4").reshape(2, 2, 64, 64)
+    np.testing.assert_array_equal(out.swapaxes(1, 2).reshape(128, 128), expected)
+
+
+def test_a_result_that_is_not_waited_for_is_not_there(emulator, rng):
+    issue, data, _ = gemm(rng, 128)
+    assert np.isnan(run(emulator, issue, data, 128, waits=False).view("f4")).all()
+
+
+@pytest.mark.parametrize(
+    ("form", "first", "count"),
+    [
+        ("mxf8f6f4.block_scale", 3, 1),
+        ("mxf4.block_scale", 2, 2),
+        ("mxf4nvf4.block_scale.block16", 0, 4),
+    ],
+)
+def test_block_scaled_gemm(emulator, rng, form, first, count):
+    k, scale_dtype = 32 if count == 1 else 64, ml_dtypes.float8_e8m0fnu
+    if count == 4:
+        scale_dtype = ml_dtypes.float8_e4m3fn
+    values = small_integers(rng, (2, 128, k), "e4m3")
+    scales = (2.0 ** rng.integers(-2, 3, (2, 128, 4))).astype(scale_dtype)
+    stored = values.view(np.uint8)
+    if k == 64:
+        nibbles = values.astype(np.float32).astype(ml_dtypes.float4_e2m1fn).view(np.uint8)
+        stored = nibbles[..., ::2] | nibbles[..., 1::2] << 4
+    # The four scales of row 32 j + i are word j of line i.
+    lines = scales.view(np.uint8).reshape(2, 4, 32, 4).swapaxes(1, 2).ravel()
+    data = np.concatenate([*(shared_layout(matrix, 32, False)[0] for matrix in stored), lines])
+    issue = ""
+    for index in range(2):
+        issue += descriptor("%d2", 8192 + 512 * index, (0, 128), SWIZZLE_BITS[16])
+        issue += f"tcgen05.cp.cta_group::1.32x128b.warpx4 [%r200+{128 + 4 * index}], %d2;"
+        issue += descriptor(f"%d{index}", 4096 * index, (0, 256), SWIZZLE_BITS[32])
+    word = instruction_descriptor(128, 128, k // 64, first << 29 | (count < 4) << 23 | first << 4)
+    issue += f"""tcgen05.mma.cta_group::1.kind::{form}
+    [%r200], %d0, %d1, {word}, [%r200+128], [%r200+132], 0;"""
+    factors = scales[..., first : first + count].astype(np.float64).repeat(k // count, axis=2)
+    expected = product(*(values.astype(np.float64) * factors))
+    np.testing.assert_array_equal(run(emulator, issue, [data], 128).view("f4"), expected)
+
+
+@pytest.mark.parametrize(("shape", "run_length"), [("16x256b.x2", 2), ("16x128b.x4", 1)])
+def test_loads_in_the_layout_of_mma(emulator, shape, run_length):
+    cells = np.arange(128 * 16, dtype=np.uint32).reshape(128, 16)
+    store = row_access("ld", 2, 16)
+    store += f"tcgen05.st.sync.aligned.32x32b.x16.b32 [%r201], {registers(16)};"
+    load = f"tcgen05.ld.sync.aligned.{shape}.b32 {registers(8)}, [%r201+0x100000];"
+    out = run(emulator, "", [np.zeros(0)], 8, before=store, after=load, inputs=cells)
+    lower_halves = cells.reshape(4, 2, 16, 16)[:, 1].reshape(64, 16)
+    np.testing.assert_array_equal(out, fragments(lower_halves, run_length))
+
+
+ALLOCATE = "@%p1 tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%s], {};".format
+LOAD = "tcgen05.ld.sync.aligned.32x32b.x1.b32 {{%r0}}, [{}];".format
+
+
+@pytest.mark.parametrize(
+    ("before", "message"),
+    [
+        (LOAD("%r200+0x200000"), "can access only lanes 0 to 31"),
+        (LOAD("%r201+256"), "columns 256 to 256 are not all allocated"),
+        (ALLOCATE(48), "powers of two"),
+        (ALLOCATE(32), "without freeing the tensor memory"),
+        (ALLOCATE(256) * 2, "waits for free tensor memory"),
+        ("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;" + ALLOCATE(32), "permit"),
+        ("tcgen05.relinquish_alloc_permit.cta_group::2.sync.aligned;", "mixes .cta_group::1"),
+        (
+            "tcgen05.mma.cta_group::1.kind::tf32 [%r200], 0, 0, "
+            f"{instruction_descriptor(128, 64, 1, 1 << 4)}, 0;",
+            "contradicts .kind::tf32",
+        ),
+    ],
+)
+def test_fault(emulator, before, message):
+    with pytest.raises(EmulationError, match=message):
+        run(emulator, "", [np.zeros(0)], 1, before=before)
