@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tirx_triton import deep, lowering, ttgir
+from tirx_triton import deep, dialect, lowering, ttgir
 from tirx_triton.backend import ptxas
 from tirx_triton.backend.binary import Binary
 from tirx_triton.backend.compiler import compiler_for
@@ -17,7 +17,8 @@ def compile_kernels(program: ir.Program) -> dict[str, Binary]:
 def _compile(kernel: ir.Kernel) -> Binary:
     module = lowering.lower(kernel)
     stages = {"ttgirx": ttgir.to_mlir(module)}
-    stages["ttgir"] = stages["ttgirx"]
+    dialect.lower(module)
+    stages["ttgir"] = ttgir.to_mlir(module)
     try:
         compiler = compiler_for(kernel.options)
         stages["llir"] = compiler.llvm_ir(stages["ttgir"], kernel.block)

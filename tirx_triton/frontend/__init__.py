@@ -14,7 +14,10 @@ from tirx_triton.frontend import ir
 from tirx_triton.frontend.reader import Reader
 
 # The top-level package of a distribution -> the module whose READER reads it.
-_READERS = {"tvm_tirx": "tirx_triton.frontend.standalone"}
+_READERS = {
+    "tvm_tirx": "tirx_triton.frontend.standalone",
+    "tvm": "tirx_triton.frontend.apache_tvm",
+}
 
 
 def reader_for(source: object) -> type[Reader]:

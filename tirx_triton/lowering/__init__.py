@@ -8,6 +8,7 @@ from tirx_triton.lowering import (  # noqa: F401  (importing a module registers 
     control_flow,
     debugging,
     descriptors,
+    iket,
     math,
     memory,
     packed,

@@ -9,6 +9,7 @@ from itertools import groupby
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import BOOL, HANDLE, UINT32, Kind
+from tirx_triton.lowering import expansions
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, node_rule, register_type, rule
 from tirx_triton.lowering.memory import Destination, shared_address
@@ -123,6 +124,8 @@ def write_back(ctx: Context, assembly: Assembly, results: Sequence[Value]) -> No
 
 @node_rule(ir.Ptx)
 def _instruction(ctx: Context, node: ir.Ptx) -> None:
+    if expansions.expand(ctx, node):
+        return
     assembly = assemble(ctx, node)
     results = ctx.b.asm(
         assembly.template,

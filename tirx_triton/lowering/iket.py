@@ -1,0 +1,1 @@
+"""IKET annotations."""
