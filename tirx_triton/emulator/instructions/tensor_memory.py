@@ -259,8 +259,9 @@ def _fence(op: Instruction) -> Action:
 @rule("tcgen05.commit")
 def _commit(op: Instruction) -> Action:
     cta_group(op)
-    op.accept("mbarrier::arrive::one", "b64")
-    locate = barrier_operand(op, op.space())
+    op.accept("mbarrier::arrive::one", "b64", "shared::cluster")
+    # Only the low half of a generic address counts. Triton 3.6 passes no more than that.
+    locate = barrier_operand(op, "cluster")
     mask = op.source("b16") if op.flag("multicast::cluster") else None
 
     def commit(thread: Threads) -> None:
