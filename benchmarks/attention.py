@@ -24,7 +24,7 @@ tutorial = importlib.import_module("05_attention")
 
 HEADS = 16
 # Batch, length and the queries' standard deviation. Lazy rescaling saves less as scores spread.
-CASES = ((32, 1024, 1), (8, 4096, 1), (6, 5000, 1), (4, 8192, 1), (2, 16384, 1), (4, 8192, 8))
+CASES = ((32, 1024, 1), (6, 5000, 1), (4, 8192, 1), (4, 8192, 8))
 PEERS = {"cuDNN": SDPBackend.CUDNN_ATTENTION, "FlashAttention-2": SDPBackend.FLASH_ATTENTION}
 
 
