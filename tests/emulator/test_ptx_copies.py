@@ -122,10 +122,13 @@ def test_unspecified_loads_match_the_gpu(
     )
 
 
-def test_a_store_ends_within_a_chunk(machine):
-    array = np.zeros((2, 32), np.uint8)
-    tensor_store(machine, TensorMap(array, UINT8, (32, 2), dims=(21, 2)), (0, 0), np.ones(64, "u1"))
-    assert array.tolist() == [[1] * 21 + [0] * 11] * 2
+@pytest.mark.parametrize("reduction", ["", ".add"])
+def test_a_store_writes_whole_chunks_past_the_end_of_a_row(machine, reduction):
+    array = np.zeros((2, 12), np.uint32)
+    opcode = "cp.reduce.async.bulk" if reduction else "cp.async.bulk"
+    tensor = TensorMap(array, UINT32, (12, 2), dims=(5, 2))
+    tensor_store(machine, tensor, (0, 0), np.ones_like(array), opcode, reduction)
+    assert array.tolist() == [[1] * 8 + [0] * 4] * 2
 
 
 def test_multicast(machine, rng):

@@ -97,9 +97,11 @@ FORMS = [
 def test_same_bits(emulator, hardware, rng, opcode, result, kinds):
     columns = [samples(kind, 4096, rng) for kind in kinds]
     got, expected = (apply(m, opcode, result, kinds, columns) for m in (emulator, hardware))
-    if result == "f64" or "f64" in kinds:
-        # Double precision keeps the payloads of NaNs, in ways that PTX does not specify.
-        if result in FLOAT_TYPES:
-            both = np.isnan(to_floats(got, result)) & np.isnan(to_floats(expected, result))
-            got[both] = expected[both]
+    # These forms keep something of a NaN's payload, in ways that PTX does not specify.
+    unspecified = np.zeros(len(got), bool)
+    if "f64" in (result, *kinds) and result in FLOAT_TYPES:
+        unspecified = np.isnan(to_floats(got, result)) & np.isnan(to_floats(expected, result))
+    elif opcode.startswith("cvt.rna"):
+        unspecified = np.isnan(to_floats(columns[0], "f32"))
+    got[unspecified] = expected[unspecified]
     assert_same(got, expected, columns)

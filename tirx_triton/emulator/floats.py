@@ -80,8 +80,16 @@ class Format:
 
     def flush(self, values: Array) -> Array:
         """Replace subnormal values by zeros of the same sign."""
-        flushed: Array = values * ~(np.abs(values) < 2.0**self.min_exponent)
+        flushed: Array = values * (np.abs(values) >= 2.0**self.min_exponent)
         return flushed
+
+    def flush_result(self, exact: Array, mode: str) -> Array:
+        """Flush what would be subnormal even after rounding to full precision, as the GPU does."""
+        smallest = 2.0**self.min_exponent
+        flushed = self.flush(exact)
+        if np.count_nonzero(flushed) == np.count_nonzero(exact):
+            return exact
+        return np.where(np.abs(self.round(2 * exact, mode)) >= 2 * smallest, exact, flushed)
 
 
 def _format(dtype: Any, nan: int) -> Format:

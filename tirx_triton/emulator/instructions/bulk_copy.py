@@ -43,7 +43,7 @@ class BulkWrites(CommitGroups):
 
 @dataclass
 class _Transfer:
-    """Host addresses of a copy's chunks. `valid` counts each one's bytes within the tensor."""
+    """Host addresses of a copy's chunks. In a load, `valid` counts their bytes in the tensor."""
 
     targets: Array
     sources: Array
@@ -83,10 +83,10 @@ def _plain_planner(op: Instruction, target_space: str, source_space: str) -> Pla
     return plan
 
 
-def _check_box(wave: Wave, box: Box) -> None:
+def _check_box(wave: Wave, box: Box, loading: bool) -> None:
     for length in set(np.unique(box.valid).tolist()) - {0}:
         addresses = box.addresses[box.valid == length]
-        outside = wave.launch.regions.outside(addresses, length)
+        outside = wave.launch.regions.outside(addresses, length if loading else CHUNK)
         if outside is not None:
             place = wave.launch.regions.describe(int(addresses[outside.argmax()]))
             raise Fault(f"out-of-bounds access: the tensor map reaches {place}")
@@ -120,7 +120,7 @@ def _tensor_planner(op: Instruction, target_space: str, source_space: str) -> Pl
         if not loading and not scattered and min(start) < 0:
             raise Fault(f"a tensor store's coordinates cannot be negative, as in {start}")
         box = tensor.locate(start, start[1:] if scattered else None)
-        _check_box(wave, box)
+        _check_box(wave, box, loading)
         nbytes = int(box.offsets[-1]) + CHUNK
         first = int(translate(thread, space, shared(thread), nbytes, "TMA access", 128)[0])
         # Each block's memory starts at a multiple of 1024, so host addresses swizzle alike.
@@ -130,28 +130,19 @@ def _tensor_planner(op: Instruction, target_space: str, source_space: str) -> Pl
             raise Fault(f"out-of-bounds TMA access: swizzling passes the {limit} shared bytes")
         if loading:
             return _Transfer(hosts, box.addresses, box.valid, tensor)
-        present = box.valid > 0
-        return _Transfer(box.addresses[present], hosts[present], box.valid[present], tensor)
+        present = box.valid > 0  # A chunk that a row ends in is stored whole, past that end.
+        return _Transfer(box.addresses[present], hosts[present], None, tensor)
 
     return plan
 
 
-def _write(transfer: _Transfer, data: Array, reduction: str | None, kind: str | None) -> None:
-    """Write, or reduce into, the bytes of the destination that lie within the tensor."""
-    old = split(host.load(transfer.targets, CHUNK), np.uint8)
+def _write(targets: Array, data: Array, reduction: str | None, kind: str | None) -> None:
     if reduction and kind:
-        element = {"tf32": "f32"}.get(kind.removesuffix(".ftz"), kind.removesuffix(".ftz"))
+        element = kind.removesuffix(".ftz").replace("tf32", "f32")
+        old = host.load(targets, CHUNK).view(DTYPES[element])
         combine = combiner(reduction, element, flush=kind.endswith(".ftz"))
-        data = combine(old.view(DTYPES[element]), data.view(DTYPES[element])).view(np.uint8)
-    if transfer.valid is None or (transfer.valid == CHUNK).all():
-        host.store(transfer.targets, join(data))
-    else:
-        inside = transfer.valid[:, None] > _BYTES
-        host.store((transfer.targets[:, None] + _BYTES)[inside], data[inside])
-
-
-def _read_shared(transfer: _Transfer) -> Array:
-    return split(host.load(transfer.sources, CHUNK), np.uint8)
+        data = combine(old, data.view(old.dtype).ravel()).reshape(len(targets), -1)
+    host.store(targets, join(data))
 
 
 @rule("cp.async.bulk", "cp.reduce.async.bulk")
@@ -171,14 +162,16 @@ def _bulk_copy(op: Instruction) -> Action:
     def issue(thread: Threads) -> None:
         transfer = plan(thread)
         element = transfer.tensor.kind if transfer.tensor else kind
-        read = cache(partial(_read_shared, transfer))
+        read = cache(transfer.read)
+        if len(transfer.targets) == 0:
+            return
 
         def complete_read(mask: Array) -> None:
             read()
 
         thread.wave.unit(BulkReads).issue(thread, complete_read)
         thread.wave.unit(BulkWrites).issue(
-            thread, lambda mask: _write(transfer, read(), reduction, element)
+            thread, lambda mask: _write(transfer.targets, read(), reduction, element)
         )
 
     return one_by_one(issue)
@@ -219,7 +212,7 @@ def _to_shared(
 
         def deliver(targets: Array) -> None:
             values = transfer.read() if data is None else data
-            _write(_Transfer(targets, transfer.sources), values, reduction, kind)
+            _write(targets, values, reduction, kind)
 
         for rank in multicast_ranks(thread, mask) if mask else [home]:
             targets = transfer.targets + (rank - home) * wave.shared_stride

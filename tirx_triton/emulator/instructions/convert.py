@@ -42,7 +42,9 @@ def _convert(op: Instruction) -> Action:
             _clamper(result, source) if op.flag("sat") else np.asarray, result, source
         )
     flush = op.flag("ftz")
-    decode = _integer_to_odd if source in INTEGERS else decoder(source, flush and source == "f32")
+    # Against the manual, the hardware does not flush on the way to f16.
+    flush_source = flush and source == "f32" and result != "f16"
+    decode = _integer_to_odd if source in INTEGERS else decoder(source, flush_source)
     if result in INTEGERS:
         encode = _integer_encoder(op, result, source)
     elif result == "f64" and source in ("s64", "u64"):
@@ -101,17 +103,17 @@ def _float_encoder(op: Instruction, result: str, flush: bool = False) -> Functio
     saturate, relu, finite = op.flag("sat"), op.flag("relu"), op.flag("satfinite")
     to_integer = TO_INTEGER[rounding[:2]] if rounding in _INTEGER_ROUNDINGS else None
     mode = "rn" if to_integer else rounding
-    by_cast = result == "f64" or (mode == "rn" and not finite and not flush and result in FLOATS)
+    by_cast = result == "f64" or (mode == "rn" and not finite and result in FLOATS)
 
     def encode(values: Array) -> Array:
         if to_integer:
             values = to_integer(values)
         if result == "ue8m0":
             values = np.maximum(np.abs(values.astype(np.float64)), 2.0**-127)
+        if flush:
+            values = form.flush_result(values, mode)
         if not by_cast:
             values = form.round(values, mode, finite)
-        if flush:
-            values = form.flush(values)
         if saturate or relu:
             values = floats.saturate(values) if saturate else floats.relu(values)
         return form.encode(values)

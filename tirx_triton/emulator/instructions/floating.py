@@ -39,10 +39,10 @@ def _apply(
 
     def compute(*stored: Array) -> Array:
         values = function(*[decode(bits) for decode, bits in zip(decoders, stored, strict=True)])
-        if kind != "f64" and (mode != "rn" or (flush and kind.startswith(("f16", "bf16")))):
-            values = form.round(values, mode)
         if flush:
-            values = form.flush(values if form.bits.itemsize == 2 else values.astype(form.dtype))
+            values = form.flush_result(values, mode)
+        if kind != "f64" and mode != "rn":
+            values = form.round(values, mode)
         if saturate or relu:
             values = floats.saturate(values) if saturate else floats.relu(values)
         bits = form.encode(values)
@@ -57,6 +57,8 @@ def _wide(values: Array) -> Array:
 
 def _arithmetic_function(opcode: str, kind: str, mode: str) -> Function:
     native: dict[str, Function] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+    if opcode == "mul" and kind != "f64":
+        return lambda a, b: _wide(a) * b
     if mode == "rn" and opcode in native and kind in ("f32", "f32x2", "f64"):
         return native[opcode]
 
