@@ -1,7 +1,5 @@
-"""The custom ops of the `tirx` dialect."""
+"""The custom ops of the `tirx` dialect: the schema, verifier and lowering of each."""
 
-from tirx_triton.ttgir import Module
+from tirx_triton.dialect.passes import lower
 
-
-def lower(module: Module) -> None:
-    """Verify the custom ops, and replace them by inline PTX."""
+__all__ = ["lower"]

@@ -1,46 +1,113 @@
-"""The shared-memory matrix descriptor of wgmma (PTX ISA, "Matrix Descriptor Format")."""
+"""The descriptors of wgmma and tcgen05, and addresses in tensor memory."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
+from tirx_triton.dialect.descriptors import (
+    InstructionDescriptor,
+    SharedDescriptor,
+    matrix_descriptor,
+)
+from tirx_triton.dialect.op import Attribute
+from tirx_triton.errors import CompileError
 from tirx_triton.frontend import ir
-from tirx_triton.frontend.types import HANDLE, INT32
+from tirx_triton.frontend.types import HANDLE, INT32, UINT32
 from tirx_triton.lowering.context import Context, rule
 from tirx_triton.lowering.memory import shared_address
-from tirx_triton.ttgir import Builder, Value
+from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
-_FIELD = 0x3FFF
-# TIRx's swizzle (none, 32, 64 or 128 bytes) -> the top bits of the descriptor's high word.
+# TIRx's swizzle (none, 32, 64 or 128 bytes) -> the top bits of the descriptor's high word
+# (PTX ISA, "Matrix Descriptor Format").
 _WGMMA_MODES = {1: 3 << 30, 2: 2 << 30, 3: 1 << 30}
+# TIRx's names of types -> PTX's, which TIRx takes as well.
+_TYPES = {
+    "float16": "f16",
+    "fp16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "fp32": "f32",
+    "int8": "s8",
+    "uint8": "u8",
+    "int32": "s32",
+    "float8_e4m3fn": "e4m3",
+    "float8_e4m3fnuz": "e4m3",
+    "float8_e5m2": "e5m2",
+    "float8_e8m0fnu": "e8m0",
+    ".ue8m0": "e8m0",
+    "float6_e2m3fn": "e2m3",
+    "float6_e3m2fn": "e3m2",
+    "float4_e2m1fn": "e2m1",
+}
+# The fields of TCGen05InstrDescriptorAttrs and its block-scaled twin -> the op's attributes.
+_TYPE_FIELDS = {"d_dtype": "d", "a_dtype": "a", "b_dtype": "b", "sfa_dtype": "scale"}
+_NUMBER_FIELDS = {"M": "m", "N": "n", "K": "k", "n_cta_groups": "cta_group"}
+_FLAG_FIELDS = {
+    "trans_a": "transpose_a",
+    "trans_b": "transpose_b",
+    "neg_a": "negate_a",
+    "neg_b": "negate_b",
+    "sat_d": "saturate",
+    "is_sparse": "sparse",
+}
+_SCALE_ID_BITS = (4, 29)  # where the descriptor's two-bit scale-factor ids start
 
 
-def matrix_descriptor(
-    b: Builder,
-    address: Value,
-    leading: Value,
-    stride: Value,
-    swizzle: Value,
-    modes: Mapping[int, int],
-) -> Value:
-    """The fields that wgmma and tcgen05 share. Both offsets are in units of 16 bytes."""
-    if swizzle.constant is not None:
-        mode = b.i32(modes.get(swizzle.constant, 0))
-    else:
-        mode = b.i32(0)
-        for number, bits in modes.items():
-            mode = b.select(b.compare("eq", swizzle, b.i32(number)), b.i32(bits), mode)
-    start = b.with_number("and", b.with_number("lshr", address, 4), _FIELD)
-    low = b.binary("or", start, b.with_number("shl", b.with_number("and", leading, _FIELD), 16))
-    high = b.binary("or", b.with_number("and", stride, _FIELD), mode)
-    return b.binary("or", b.resize(low, t.I64), b.with_number("shl", b.resize(high, t.I64), 32))
+def _matrix_fields(ctx: Context, call: ir.Call) -> list[Value]:
+    _, matrix, *fields = call.args
+    return [shared_address(ctx, matrix), *(ctx.expr_as(field, INT32) for field in fields)]
+
+
+def _store(ctx: Context, call: ir.Call, descriptor: Value) -> None:
+    ctx.b.store(descriptor, ctx.expr_as(call.args[0], HANDLE), t.bits(descriptor.type) // 8)
 
 
 @rule("cuda.wgmma_encode_matrix_descriptor")
 def _wgmma_descriptor(ctx: Context, call: ir.Call) -> None:
-    target, matrix, *fields = call.args
-    address = shared_address(ctx, matrix)
-    leading, stride, swizzle = (ctx.expr_as(field, INT32) for field in fields)
-    descriptor = matrix_descriptor(ctx.b, address, leading, stride, swizzle, _WGMMA_MODES)
-    ctx.b.store(descriptor, ctx.expr_as(target, HANDLE), 8)
+    address, leading, stride, swizzle = _matrix_fields(ctx, call)
+    _store(ctx, call, matrix_descriptor(ctx.b, address, leading, stride, swizzle, _WGMMA_MODES))
+
+
+@rule("cuda.tcgen05_encode_matrix_descriptor")
+def _shared_descriptor(ctx: Context, call: ir.Call) -> None:
+    operands = dict(zip(SharedDescriptor.OPERANDS, _matrix_fields(ctx, call), strict=True))
+    _store(ctx, call, SharedDescriptor.emit(ctx.b, operands).value)
+
+
+def _ptx_type(name: str) -> str:
+    return _TYPES.get(name, name.removeprefix("."))
+
+
+@rule("cuda.tcgen05_encode_instr_descriptor", "cuda.tcgen05_encode_instr_descriptor_block_scaled")
+def _instruction_descriptor(ctx: Context, call: ir.Call) -> None:
+    given = call.attrs
+    attributes: dict[str, Attribute] = {
+        **{ours: _ptx_type(given[name]) for name, ours in _TYPE_FIELDS.items() if name in given},
+        **{ours: int(given[name]) for name, ours in _NUMBER_FIELDS.items()},
+        **{ours: True for name, ours in _FLAG_FIELDS.items() if given.get(name)},
+    }
+    if "scale" in attributes and attributes["scale"] != _ptx_type(given["sfb_dtype"]):
+        raise CompileError(
+            f"the scales of A and B must have one type, got {given['sfa_dtype']} and "
+            f'{given["sfb_dtype"]} (PTX ISA, "Instruction descriptor")'
+        )
+    _store(ctx, call, InstructionDescriptor.emit(ctx.b, {}, **attributes).value)
+
+
+@rule("cuda.runtime_instr_desc")
+def _set_scale_ids(ctx: Context, call: ir.Call) -> None:
+    b = ctx.b
+    pointer, scale_id = ctx.args(call, HANDLE, UINT32)
+    others = ~sum(3 << start for start in _SCALE_ID_BITS)
+    descriptor = b.with_number("and", b.load(pointer, t.I32, 4), others)
+    for start in _SCALE_ID_BITS:
+        descriptor = b.binary("or", descriptor, b.with_number("shl", scale_id, start))
+    b.store(descriptor, pointer, 4)
+
+
+@rule("cuda.get_tmem_addr")
+def _tensor_memory_address(ctx: Context, call: ir.Call) -> Value:
+    """The lane is the high half and the column the low one. Each wraps by itself."""
+    b = ctx.b
+    base, lanes, columns = ctx.args(call, UINT32, INT32, INT32)
+    lane = b.with_number("and", b.binary("add", base, b.with_number("shl", lanes, 16)), ~0xFFFF)
+    return b.binary("or", lane, b.with_number("and", b.binary("add", base, columns), 0xFFFF))

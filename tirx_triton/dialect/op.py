@@ -1,0 +1,116 @@
+"""How a custom op is declared and emitted."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar
+
+from tirx_triton.errors import CompileError
+from tirx_triton.ttgir import Builder, Op, Value, quote
+
+if TYPE_CHECKING:
+    from tirx_triton.dialect.scope import Scope
+
+Attribute = bool | int | str | tuple[int, ...]
+Operands = Mapping[str, Value | Sequence[Value]]
+_Entry = TypeVar("_Entry")
+
+
+def schema(**entries: _Entry) -> Mapping[str, _Entry]:
+    """The operands or the attributes of an op, by name."""
+    return entries
+
+
+class Operand:
+    """In a schema: the types that an operand may have. A type may be given by its start."""
+
+    def __init__(self, *types: str, optional: bool = False, variadic: bool = False) -> None:
+        self.types, self.optional, self.variadic = types, optional, variadic
+
+    def admits(self, values: Sequence[Value]) -> bool:
+        counted = len(values) == 1 or (self.variadic if values else self.optional)
+        return counted and all(value.type.startswith(self.types) for value in values)
+
+
+class CustomOp(Op):
+    """An op of the `tirx` dialect. A subclass is its schema, its verifier and its lowering.
+
+    The schema is `NAME`, `OPERANDS`, `ATTRIBUTES` and `RESULT`. Ops print in MLIR's generic form,
+    which any MLIR parser reads without knowing the dialect.
+    """
+
+    __slots__ = ("attributes", "groups")
+
+    NAME: ClassVar[str]
+    OPERANDS: ClassVar[Mapping[str, Operand]] = {}
+    ATTRIBUTES: ClassVar[Mapping[str, type]] = {}  # an op need not have them all
+    RESULT: ClassVar[str | None] = None
+
+    groups: dict[str, tuple[Value, ...]]  # the operands, by their names in the schema
+    attributes: Mapping[str, Any]
+
+    @classmethod
+    def emit(
+        cls, b: Builder, operands: Operands, result: str | None = None, /, **attributes: Attribute
+    ) -> Self:
+        """Append the op. `result` is its type, where the schema leaves that open."""
+        groups = {
+            name: (given,) if isinstance(given, Value) else tuple(given)
+            for name, given in operands.items()
+        }
+        cls._check_schema(groups, attributes)
+        values = tuple(value for group in groups.values() for value in group)
+        result = result or cls.RESULT
+        names = ", ".join([value.name for value in values])
+        types = ", ".join([value.type for value in values])
+        entries = ", ".join([f"{name} = {_literal(value)}" for name, value in attributes.items()])
+        text = f"({names}){f' {{{entries}}}' if entries else ''} : ({types}) -> {result or '()'}"
+        op = cls(f'"{cls.NAME}"', values, b.value(result) if result else None, text, b.loc)
+        op.groups, op.attributes = groups, attributes
+        b.size += 1
+        b.block.ops.append(op)
+        return op
+
+    @classmethod
+    def _check_schema(
+        cls, groups: Mapping[str, Sequence[Value]], attributes: Mapping[str, Attribute]
+    ) -> None:
+        for name in {**cls.OPERANDS, **groups}:
+            values = groups.get(name, ())
+            if name not in cls.OPERANDS or not cls.OPERANDS[name].admits(values):
+                types = ", ".join(value.type for value in values)
+                raise CompileError(f"{cls.NAME} cannot take ({types}) as its operand {name!r}")
+        for name, value in attributes.items():
+            if not isinstance(value, cls.ATTRIBUTES.get(name, ())):
+                raise CompileError(f"{cls.NAME} cannot take {value!r} as its attribute {name!r}")
+
+    @property
+    def value(self) -> Value:
+        """The result of an op that has one."""
+        assert self.result is not None
+        return self.result
+
+    def __getitem__(self, name: str) -> Value:
+        """The single operand of this name."""
+        return self.groups[name][0]
+
+    def verify(self, scope: Scope) -> None:
+        """Raise a CompileError for a provable fault, or warn. Both get the op's location."""
+
+    def lower(self, b: Builder) -> Value | None:
+        """Emit the op's replacement, and return what stands for its result.
+
+        The replacement may branch, and may declare module-level symbols in `b.module.symbols`.
+        """
+        raise NotImplementedError
+
+
+def _literal(value: Attribute) -> str:
+    match value:
+        case bool():
+            return str(value).lower()
+        case int():
+            return f"{value} : i64"
+        case str():
+            return quote(value)
+    return f"array<i64: {', '.join(map(str, value))}>" if value else "array<i64>"

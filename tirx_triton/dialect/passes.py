@@ -1,0 +1,45 @@
+"""Verifies the custom ops of a module, and replaces them."""
+
+from __future__ import annotations
+
+from tirx_triton.dialect.op import CustomOp
+from tirx_triton.dialect.scope import Scope
+from tirx_triton.errors import CompileError
+from tirx_triton.ttgir import Builder, Function, Module
+
+
+def lower(module: Module) -> None:
+    """Verify the custom ops, and replace them by inline PTX."""
+    scope = Scope(module)
+    for op in scope.ops:
+        try:
+            op.verify(scope)
+        except CompileError as error:
+            raise error.at(op.loc) from error.__cause__
+    if scope.ops:
+        for function in module.functions:
+            _rewrite(module, function)
+
+
+def _rewrite(module: Module, function: Function) -> None:
+    b = Builder(module, function)
+    blocks, function.blocks = function.blocks, []
+    for block in blocks:
+        ops, block.ops = block.ops, []
+        b.enter(block)
+        for op in ops:
+            if isinstance(op, CustomOp):
+                _replace(b, op)
+            else:
+                b.block.ops.append(op)
+
+
+def _replace(b: Builder, op: CustomOp) -> None:
+    b.loc, size = op.loc, b.size
+    value = op.lower(b)
+    if value is None:
+        return
+    # The users of the result have its name in their text, so the replacement takes that name.
+    if b.size == size or not b.block.ops or b.block.ops[-1].result is not value:
+        b.op("llvm.bitcast", f" {value} : {value.type} to {value.type}", (value,), value.type)
+    b.block.ops[-1].result = op.result

@@ -1,0 +1,50 @@
+"""What a verifier can see beyond its own op."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from tirx_triton.dialect.op import CustomOp
+from tirx_triton.errors import Diagnostic
+from tirx_triton.ttgir import Module
+
+_Op = TypeVar("_Op", bound=CustomOp)
+_Result = TypeVar("_Result")
+
+
+class Scope:
+    """The custom ops of a kernel and of the functions that it calls."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.ops = [
+            op
+            for function in module.functions
+            for block in function.blocks
+            for op in block.ops
+            if isinstance(op, CustomOp)
+        ]
+        self._by_class: defaultdict[type, list[Any]] = defaultdict(list)
+        for op in self.ops:
+            for kind in type(op).__mro__:
+                self._by_class[kind].append(op)
+        self._analyses: dict[Callable[[Scope], Any], Any] = {}
+
+    def all(self, kind: type[_Op]) -> list[_Op]:
+        """Every op of this class, in source order."""
+        return self._by_class[kind]
+
+    def once(self, analysis: Callable[[Scope], _Result]) -> _Result:
+        """The result of an analysis of the whole kernel, which runs when it is first asked for."""
+        if analysis not in self._analyses:
+            self._analyses[analysis] = analysis(self)
+        result: _Result = self._analyses[analysis]
+        return result
+
+    def warn(self, op: CustomOp, message: str) -> None:
+        """Warn at the line of `op`, once however often that line was unrolled."""
+        diagnostic = Diagnostic(message, op.loc)
+        if diagnostic not in self.module.diagnostics:
+            self.module.diagnostics.append(diagnostic)
