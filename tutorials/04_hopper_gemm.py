@@ -1,56 +1,87 @@
-"""A Hopper GEMM, one optimisation at a time."""
+"""A Hopper GEMM, one optimisation at a time, until it passes cuBLAS.
 
-from tvm_tirx.backend.cuda.lang.alloc_pool import SMEMPool
+    python tutorials/04_hopper_gemm.py
+
+It computes c = a @ b.T in bf16, as `torch.nn.Linear` does, and sums in float32. M, N and K are
+dynamic and need not be multiples of the tile, because TMA reads zeros beyond a matrix's edge and
+drops writes there. TMA does need rows of a multiple of 16 bytes, so N and K are multiples of 8.
+
+There are two kernels, and each step is one of them with one more option on (see `steps`).
+"""
+
+import statistics
+from functools import partial
+from typing import Any
+
+import common
+import compare
+import stock
+import torch
+from tvm_tirx.backend.cuda.lang import SMEMPool
 from tvm_tirx.script import tirx as T
+
+import tirx_triton
 
 M = T.dynamic("M", "int32")
 N = T.dynamic("N", "int32")
 K = T.dynamic("K", "int32")
 
-BLOCK_M = 128  # two warpgroups of 64 rows
-BLOCK_K = 64  # 128 bytes: one row of the widest swizzle
-SLAB = 64  # columns of C in one TMA store, again 128 bytes
+BLOCK_M = 128  # two warpgroups multiply 64 rows each
+BLOCK_K = 64  # 128 bytes, the width of the widest swizzle
+SLAB = 64  # columns of c in one TMA store: 128 bytes again
 MMA_WARPS = 8
 
 TMA_LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
 TMA_STORE = "cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group"
 
 
+# Step 1: wgmma.
+#
+# One thread asks TMA for a tile of a and a tile of b. TMA writes them to shared memory, swizzled
+# to avoid bank conflicts, and counts their bytes off on an mbarrier. Each warpgroup (four warps)
+# then issues wgmma, which reads both tiles from there and adds their product to its registers.
+
+
 @T.inline
-def encode_map(tensor_map, matrix, box_rows):
-    """On the host: describe `matrix` to TMA, in boxes 64 wide with the 128-byte swizzle."""
+def describe(matrix, box_rows):
+    """On the host: a tensor map of `matrix`, in boxes 64 wide with the 128-byte swizzle."""
+    tensor_map: T.let[T.handle("tensormap")] = T.stack_alloca("tensormap", 1)
     T.cuda.tensormap_encode_tiled(
         *(tensor_map, matrix.data),
-        *(matrix.shape[1], matrix.shape[0], T.int64(matrix.shape[1]) * 2),
-        *(64, box_rows, 1, 1),
+        *(matrix.shape[1], matrix.shape[0], T.int64(matrix.shape[1]) * 2),  # sizes, row stride
+        *(64, box_rows, 1, 1),  # box, element strides
         descriptor_dtype="bfloat16",
         rank=2,
         swizzle=3,
-        l2_promotion=L2P,
     )
+    return tensor_map
 
 
-L2P = 2
-
-
-def shared_address(tensor, *index):
+def shared_address(tensor: Any, *index: Any) -> Any:
     return T.cuda.cvta_generic_to_shared(tensor.ptr_to(index))
 
 
-def matrix_descriptor(address):
-    """wgmma's name for a K-major tile: 128-byte swizzle, 1024 bytes between groups of 8 rows."""
+def matrix_descriptor(address: Any) -> Any:
+    """wgmma's name for a tile: the 128-byte swizzle, 1024 bytes per 8 rows, and its address."""
     return T.uint64(1 << 62 | (1024 >> 4) << 32 | 1 << 16) | T.uint64(address >> 4 & 0x3FFF)
 
 
-def elements(tensor, first, count):
-    return [tensor[first + i] for i in range(count)]
+def elements(registers: Any, first: Any, count: int) -> list[Any]:
+    return [registers[first + i] for i in range(count)]
+
+
+# Step 2: pipelining.
+#
+# With one buffer, the tensor cores idle during every load. A ring of stages lets loads run ahead.
+# Each stage has a `full` barrier, which TMA completes, and an `empty` one, at which the readers
+# arrive. `step` counts trips along K, and its lap of the ring gives the barriers' parity.
 
 
 @T.meta_class
 class Ring:
-    """A ring of stages in shared memory, each with a tile of A, a tile of B and two barriers."""
+    """Stages in shared memory, each with a tile of a, a tile of b and two barriers."""
 
-    def __init__(self, pool, stages, block_n, cluster):
+    def __init__(self, pool: Any, stages: int, block_n: int, cluster: int = 1) -> None:
         self.stages, self.block_n, self.cluster = stages, block_n, cluster
         self.a = pool.alloc((stages, BLOCK_M, BLOCK_K), "bfloat16", align=1024)
         self.b = pool.alloc((stages, block_n, BLOCK_K), "bfloat16", align=1024)
@@ -61,115 +92,243 @@ class Ring:
     def initialise(self):
         if T.cuda.thread_idx("x") == 0:
             for stage in T.unroll(self.stages):
-                T.ptx.mbarrier.init.shared.b64(self.full.ptr_to([stage]), T.uint32(1))
                 readers = T.uint32(MMA_WARPS * self.cluster)
+                T.ptx.mbarrier.init.shared.b64(self.full.ptr_to([stage]), T.uint32(1))
                 T.ptx.mbarrier.init.shared.b64(self.empty.ptr_to([stage]), readers)
             T.ptx.fence.mbarrier_init.release.cluster()
         if T.constexpr(self.cluster > 1):
-            T.ptx.barrier.cluster.arrive.relaxed.aligned()
-            T.ptx.barrier.cluster.wait.aligned()
+            T.ptx.barrier.cluster.arrive.relaxed()
+            T.ptx.barrier.cluster.wait()
         else:
             T.cuda.cta_sync()
 
     @T.inline
     def wait_empty(self, step):
+        """Wait for the lap before this one to be read. On the first lap that passes at once."""
         T.cuda.mbarrier_wait(self.empty.ptr_to([step % self.stages]), step // self.stages & 1 ^ 1)
 
     @T.inline
     def load(self, step, a_map, b_map, row, column, k):
         stage = step % self.stages
         full = shared_address(self.full, stage)
-        self.wait_empty(step)
         size = T.uint32((BLOCK_M + self.block_n) * BLOCK_K * 2)
+        self.wait_empty(step)
         T.ptx.mbarrier.arrive.expect_tx.shared.b64(full, size)
         a_tile = shared_address(self.a, stage, 0, 0)
         T.ptx[TMA_LOAD](a_tile, T.address_of(a_map), k * BLOCK_K, row, full)
-        if T.constexpr(self.cluster > 1):
+        if T.constexpr(self.cluster > 1):  # step 5
             part = T.cuda.cluster_cta_id("x") * (self.block_n // self.cluster)
+            b_part = shared_address(self.b, stage, part, 0)
+            everyone = T.uint16(2**self.cluster - 1)
             T.ptx[TMA_LOAD + ".multicast::cluster"](
-                *(shared_address(self.b, stage, part, 0), T.address_of(b_map)),
-                *(k * BLOCK_K, column + part, full, T.uint16(2**self.cluster - 1)),
+                b_part, T.address_of(b_map), k * BLOCK_K, column + part, full, everyone
             )
         else:
             b_tile = shared_address(self.b, stage, 0, 0)
             T.ptx[TMA_LOAD](b_tile, T.address_of(b_map), k * BLOCK_K, column, full)
 
     @T.inline
-    def multiply(self, step, total, warpgroup, accumulate):
+    def start_multiply(self, step, total, accumulate):
         stage = step % self.stages
-        a = matrix_descriptor(shared_address(self.a, stage, warpgroup * 64, 0))
+        a = matrix_descriptor(shared_address(self.a, stage, T.cuda.warpgroup_id() * 64, 0))
         b = matrix_descriptor(shared_address(self.b, stage, 0, 0))
         T.cuda.mbarrier_wait(self.full.ptr_to([stage]), step // self.stages & 1)
         T.ptx.wgmma.fence.sync.aligned()
         for i in T.unroll(BLOCK_K // 16):
+            along = T.uint64(2 * i)  # 16 elements, in a descriptor's units of 16 bytes
             T.ptx[f"wgmma.mma_async.sync.aligned.m64n{self.block_n}k16.f32.bf16.bf16"](
                 *elements(total, 0, self.block_n // 2),
-                *(a + T.uint64(2 * i), b + T.uint64(2 * i), accumulate or i > 0, 1, 1, 0, 0),
+                *(a + along, b + along, accumulate or i > 0),
+                *(1, 1, 0, 0),  # neither operand is negated or transposed
             )
         T.ptx.wgmma.commit_group.sync.aligned()
 
     @T.inline
-    def release(self, step):
+    def finish_multiply(self, step):
+        """Wait for the tensor cores, then hand the stage back to each block that writes to it."""
         empty = shared_address(self.empty, step % self.stages)
-        if T.constexpr(self.cluster > 1):
-            if T.cuda.lane_id() < self.cluster:
-                remote: T.uint32
+        T.ptx.wgmma.wait_group.sync.aligned(0)
+        if T.cuda.lane_id() < self.cluster:
+            if T.constexpr(self.cluster > 1):
+                remote = T.local_scalar("uint32")
                 T.ptx.mapa.shared__cluster.u32(remote, empty, T.uint32(T.cuda.lane_id()))
                 T.ptx.mbarrier.arrive.shared__cluster.b64(remote)
-        elif T.cuda.lane_id() == 0:
-            T.ptx.mbarrier.arrive.shared.b64(empty)
+            else:
+                T.ptx.mbarrier.arrive.shared.b64(empty)
 
 
 @T.inline
-def pack(packed, total):
-    for i in T.unroll(packed.shape[0]):
-        T.ptx.cvt.rn.bf16x2.f32(packed[i], total[2 * i + 1], total[2 * i])
+def round_to_pairs(pairs, total):
+    for i in T.unroll(pairs.shape[0]):
+        T.ptx.cvt.rn.bf16x2.f32(pairs[i], total[2 * i + 1], total[2 * i])
 
 
 @T.inline
-def store_direct(c, packed, row, column):
-    top = row + T.cuda.warp_id() * 16 + T.cuda.lane_id() // 4
-    left = column + T.cuda.lane_id() % 4 * 2
-    for i in T.unroll(packed.shape[0]):
-        if top + i % 2 * 8 < c.shape[0] and left + i // 2 * 8 < c.shape[1]:
-            T.ptx.st.global_.b32(c.ptr_to([top + i % 2 * 8, left + i // 2 * 8]), packed[i])
+def store_directly(c, pairs, row, column):
+    """A warp holds 16 rows of the result, and a thread one pair from each 8 x 8 square of them."""
+    for i in T.unroll(pairs.shape[0]):
+        y = row + T.cuda.warp_id() * 16 + i % 2 * 8 + T.cuda.lane_id() // 4
+        x = column + i // 2 * 8 + T.cuda.lane_id() % 4 * 2
+        if y < c.shape[0] and x < c.shape[1]:
+            T.ptx.st.global_.b32(c.ptr_to([y, x]), pairs[i])
+
+
+@T.jit
+def simple_gemm(
+    a: T.Tensor((M, K), "bfloat16"),
+    b: T.Tensor((N, K), "bfloat16"),
+    c: T.Tensor((M, N), "bfloat16"),
+    *,
+    STAGES: T.constexpr,
+    BLOCK_N: T.constexpr = 256,
+):
+    a_map = describe(a, BLOCK_M)
+    b_map = describe(b, BLOCK_N)
+    T.device_entry(
+        launch=T.cuda.LaunchConfig(
+            grid=(T.ceildiv(N, BLOCK_N), T.ceildiv(M, BLOCK_M)), block=MMA_WARPS * 32
+        )
+    )
+    pool = SMEMPool()
+    ring = Ring(pool, STAGES, BLOCK_N)
+    pool.commit()
+    ring.initialise()
+
+    total = T.alloc_local((BLOCK_N // 2,), "float32")
+    pairs = T.alloc_local((BLOCK_N // 4,), "uint32")
+    row = T.cuda.block_idx("y") * BLOCK_M
+    column = T.cuda.block_idx("x") * BLOCK_N
+    for ahead in T.serial(T.ceildiv(K, BLOCK_K) + STAGES - 1, unroll=False):
+        if T.cuda.thread_idx("x") == 0 and ahead < T.ceildiv(K, BLOCK_K):
+            ring.load(ahead, a_map, b_map, row, column, ahead)
+        T.cuda.warp_sync()
+        k = ahead - (STAGES - 1)
+        if k >= 0:
+            ring.start_multiply(k, total, k > 0)
+            ring.finish_multiply(k)
+    round_to_pairs(pairs, total)
+    store_directly(c, pairs, row, column)
+
+
+# Step 3: warp specialisation.
+#
+# Above, the thread that loads also multiplies, so each job waits for the other. In
+# `specialised_gemm` a third warpgroup only loads, and gives its registers to the two that multiply.
+#
+# Step 4: persistence and tile order.
+#
+# One block per SM walks over many tiles, so the next tile's loads overlap this tile's stores. The
+# walk keeps the tiles in flight in a squarish patch of c, which shares its inputs through L2.
+#
+# Step 5: cluster multicast.
+#
+# Two blocks, one above the other, need the same tile of b. As a cluster, each loads half and TMA
+# delivers it to both, which cuts the reads from L2 by a third. A stage is then empty only when
+# both blocks have read it.
+
+
+@T.meta_class
+class Tiles:
+    """The tiles of c, one per cluster: down each band `band` tiles tall, then across it."""
+
+    def __init__(self, c: Any, block_n: int, cluster: int, band: int) -> None:
+        self.block_n, self.cluster, self.band = block_n, cluster, band
+        self.down = T.uint32(T.ceildiv(c.shape[0], BLOCK_M * cluster))
+        self.across = T.uint32(T.ceildiv(c.shape[1], block_n))
+        self.count = self.down * self.across
+
+    def grid(self, most_blocks: int) -> Any:
+        """The fewest blocks that need no more waves than `most_blocks` would."""
+        waves = T.ceildiv(T.int32(self.count), most_blocks // self.cluster)
+        return T.ceildiv(T.int32(self.count), T.max(waves, 1)) * self.cluster
+
+    def corner(self, tile: Any) -> tuple[Any, Any]:
+        """The first row and column of this block's part of `tile`."""
+        band, place = tile // (self.band * self.across), tile % (self.band * self.across)
+        height = T.min(self.down - band * self.band, self.band)
+        down, across = band * self.band + place % height, place // height
+        across = T.Select(band % 2 == 0, across, self.across - 1 - across)  # turn at each edge
+        rank = T.cuda.block_idx("x") % self.cluster
+        return (T.int32(down) * self.cluster + rank) * BLOCK_M, T.int32(across) * self.block_n
+
+
+# Step 6: an asynchronous epilogue.
+#
+# `store_directly` scatters 4-byte writes while the tensor cores wait. Instead, each warp lays its
+# rows out in shared memory with stmatrix, a slab of 64 columns at a time, and leaves them to TMA.
+#
+# Step 7: an overlapped epilogue.
+#
+# Rounded to bf16, a finished tile takes half the registers, and fits beside the next one's sums.
+# So start on the next tile at once, and store one slab during each of its first multiplies.
 
 
 @T.inline
-def store_slab(c_map, staging, packed, slab, row, column):
-    """Each warp sends its 16 rows of one slab through shared memory."""
+def store_slab(c_map, staging, pairs, slab, row, column):
     warp = T.cuda.warp_id()
     lane = T.cuda.lane_id()
     buffer = shared_address(staging, warp, slab % 2, 0, 0)
-    T.ptx.cp.async_.bulk.wait_group.read(1)
+    T.ptx.cp.async_.bulk.wait_group.read(1)  # TMA has read the slab before last
     T.cuda.warp_sync()
     for i in T.unroll(SLAB // 16):
-        offset = lane % 16 * 128 + ((2 * i + lane // 16) ^ lane % 8) * 16
+        swizzled = lane % 16 * 128 + ((2 * i + lane // 16) ^ lane % 8) * 16
         T.ptx.stmatrix.sync.aligned.m8n8.x4.shared.b16(
-            buffer + T.uint32(offset), *elements(packed, slab * 16 + i * 4, 4)
+            buffer + T.uint32(swizzled), *elements(pairs, slab * 16 + i * 4, 4)
         )
-    T.ptx.fence.proxy.async_.shared__cta()
+    T.ptx.fence.proxy.async_.shared__cta()  # show these writes to TMA
     T.cuda.warp_sync()
     if lane == 0:
         T.ptx[TMA_STORE](T.address_of(c_map), column + slab * SLAB, row + warp * 16, buffer)
         T.ptx.cp.async_.bulk.commit_group()
 
 
-@T.meta_class
-class Tiles:
-    def __init__(self, c, block_n, cluster, group):
-        self.block_n, self.cluster, self.group = block_n, cluster, group
-        self.down = T.uint32(T.ceildiv(c.shape[0], BLOCK_M * cluster))
-        self.across = T.uint32(T.ceildiv(c.shape[1], block_n))
-        self.count = self.down * self.across
+@T.inline
+def produce(ring, tiles, a_map, b_map, k_steps):
+    tile: T.uint32 = T.uint32(T.cuda.block_idx("x") // ring.cluster)
+    step: T.uint32 = 0
+    while tile < tiles.count:
+        row, column = tiles.corner(tile)
+        for k in T.serial(k_steps, unroll=False):
+            ring.load(step, a_map, b_map, row, column, k)
+            step += 1
+        tile += T.uint32(T.cuda.grid_dim("x") // ring.cluster)
+    if T.constexpr(ring.cluster > 1):
+        for i in T.unroll(ring.stages):  # stay until the other block has stopped arriving here
+            ring.wait_empty(step + i)
 
-    def corner(self, tile):
-        band, place = tile // (self.group * self.across), tile % (self.group * self.across)
-        height = T.min(self.down - band * self.group, self.group)
-        i, j = band * self.group + place % height, place // height
-        j = T.Select(band % 2 == 0, j, self.across - 1 - j)
-        rank = T.cuda.block_idx("x") % self.cluster
-        return (T.int32(i) * self.cluster + rank) * BLOCK_M, T.int32(j) * self.block_n
+
+@T.inline
+def consume(ring, tiles, c, c_map, staging, k_steps, epilogue):
+    total = T.alloc_local((ring.block_n // 2,), "float32")
+    pairs = T.alloc_local((ring.block_n // 4,), "uint32")
+    tile: T.uint32 = T.uint32(T.cuda.block_idx("x") // ring.cluster)
+    step: T.uint32 = 0
+    held_slabs: T.int32 = 0  # what `pairs` holds of the previous tile, and where that goes
+    held_row: T.int32 = 0
+    held_column: T.int32 = 0
+    while tile < tiles.count:
+        row, column = tiles.corner(tile)
+        for k in T.serial(k_steps, unroll=False):
+            ring.start_multiply(step, total, k > 0)
+            if T.constexpr(epilogue == "overlapped"):
+                if k < held_slabs:
+                    for slab in T.unroll(ring.block_n // SLAB):  # registers need constant indices
+                        if k == slab:
+                            store_slab(c_map, staging, pairs, slab, held_row, held_column)
+            ring.finish_multiply(step)
+            step += 1
+        round_to_pairs(pairs, total)
+        tile += T.uint32(T.cuda.grid_dim("x") // ring.cluster)
+        if T.constexpr(epilogue == "direct"):
+            store_directly(c, pairs, row, column)
+        elif T.constexpr(epilogue == "overlapped") and tile < tiles.count:
+            held_slabs = ring.block_n // SLAB
+            held_row = row
+            held_column = column
+        else:
+            for slab in T.unroll(ring.block_n // SLAB):
+                store_slab(c_map, staging, pairs, slab, row, column)
+    T.ptx.cp.async_.bulk.wait_group.read(0)
 
 
 @T.jit
@@ -178,96 +337,118 @@ def specialised_gemm(
     b: T.Tensor((N, K), "bfloat16"),
     c: T.Tensor((M, N), "bfloat16"),
     *,
-    BLOCK_N: T.constexpr = 256,
-    STAGES: T.constexpr = 4,
     BLOCKS: T.constexpr = 132,
-    GROUP: T.constexpr = 8,
+    BAND: T.constexpr = 8,
     CLUSTER: T.constexpr = 1,
     EPILOGUE: T.constexpr = "direct",
-    LAG: T.constexpr = 1,
+    BLOCK_N: T.constexpr = 256,  # or 128: slabs alternate between two buffers
+    STAGES: T.constexpr = 4,
 ):
-    a_map: T.let[T.handle("tensormap")] = T.stack_alloca("tensormap", 1)
-    b_map: T.let[T.handle("tensormap")] = T.stack_alloca("tensormap", 1)
-    c_map: T.let[T.handle("tensormap")] = T.stack_alloca("tensormap", 1)
-    encode_map(a_map, a, BLOCK_M)
-    encode_map(b_map, b, BLOCK_N // CLUSTER)
-    encode_map(c_map, c, 16)
-    tiles = Tiles(c, BLOCK_N, CLUSTER, GROUP)
+    a_map = describe(a, BLOCK_M)
+    b_map = describe(b, BLOCK_N // CLUSTER)
+    c_map = describe(c, 16)
+    tiles = Tiles(c, BLOCK_N, CLUSTER, BAND)
     T.device_entry(
         launch=T.cuda.LaunchConfig(
-            grid=T.min(T.int32(tiles.count), BLOCKS // CLUSTER) * CLUSTER,
-            block=384,
+            grid=tiles.grid(BLOCKS),
+            block=MMA_WARPS * 32 + 128,
             cluster=CLUSTER if T.constexpr(CLUSTER > 1) else None,
         ),
-        kernel_attrs=T.cuda.KernelAttributes(min_blocks_per_sm=1),
+        kernel_attrs=T.cuda.KernelAttributes(min_blocks_per_sm=1),  # setmaxnreg needs this
     )
     pool = SMEMPool()
     staging = pool.alloc((MMA_WARPS, 2, 16, SLAB), "bfloat16", align=1024)
     ring = Ring(pool, STAGES, BLOCK_N, CLUSTER)
     pool.commit()
-    if T.cuda.thread_idx("x") == 256:
+    if T.cuda.thread_idx("x") == MMA_WARPS * 32:
         T.ptx.prefetch.tensormap(T.address_of(a_map))
         T.ptx.prefetch.tensormap(T.address_of(b_map))
         T.ptx.prefetch.tensormap(T.address_of(c_map))
     ring.initialise()
 
-    k_steps = T.max(T.ceildiv(K, BLOCK_K), BLOCK_N // SLAB)
-    tile: T.uint32 = T.uint32(T.cuda.block_idx("x") // CLUSTER)
-    step: T.uint32 = 0
-    if T.cuda.warpgroup_id() == 2:
+    k_steps = T.max(T.ceildiv(K, BLOCK_K), BLOCK_N // SLAB)  # step 7 needs one for each slab
+    if T.cuda.warp_id() >= MMA_WARPS:
         T.ptx.setmaxnreg.dec.sync.aligned.u32(40)
         if T.cuda.warp_id() == MMA_WARPS:
             if T.cuda.elect_sync():
-                while tile < tiles.count:
-                    top, left = tiles.corner(tile)
-                    for k in T.serial(k_steps, unroll=False):
-                        ring.load(step, a_map, b_map, top, left, k)
-                        step += 1
-                    tile += T.uint32(T.cuda.grid_dim("x") // CLUSTER)
-                if T.constexpr(CLUSTER > 1):
-                    for i in T.unroll(STAGES):
-                        ring.wait_empty(step + i)
+                produce(ring, tiles, a_map, b_map, k_steps)
     else:
         T.ptx.setmaxnreg.inc.sync.aligned.u32(232)
-        total = T.alloc_local((BLOCK_N // 2,), "float32")
-        packed = T.alloc_local((BLOCK_N // 4,), "uint32")
-        for i in T.unroll(BLOCK_N // 2):
-            total[i] = 0.0
-        row: T.int32 = 0
-        column: T.int32 = 0
-        pending: T.int32 = 0
-        while tile < tiles.count:
-            for k in T.serial(k_steps, unroll=False):
-                ring.multiply(step, total, T.cuda.warpgroup_id(), k > 0)
-                if T.constexpr(LAG):
-                    T.ptx.wgmma.wait_group.sync.aligned(1)
-                    if k > 0:
-                        ring.release(step - 1)
-                if T.constexpr(EPILOGUE == "deferred"):
-                    if k < pending:
-                        for slab in T.unroll(BLOCK_N // SLAB):
-                            if k == slab:
-                                store_slab(c_map, staging, packed, slab, row, column)
-                if k == BLOCK_N // SLAB - 1:
-                    top, left = tiles.corner(tile)
-                    row = top
-                    column = left
-                if T.constexpr(not LAG):
-                    T.ptx.wgmma.wait_group.sync.aligned(0)
-                    ring.release(step)
-                step += 1
-            if T.constexpr(LAG):
-                T.ptx.wgmma.wait_group.sync.aligned(0)
-                ring.release(step - 1)
-            pack(packed, total)
-            if T.constexpr(EPILOGUE == "direct"):
-                store_direct(c, packed, row, column)
-            elif T.constexpr(EPILOGUE == "tma"):
-                for slab in T.unroll(BLOCK_N // SLAB):
-                    store_slab(c_map, staging, packed, slab, row, column)
-            pending = BLOCK_N // SLAB
-            tile += T.uint32(T.cuda.grid_dim("x") // CLUSTER)
-        if T.constexpr(EPILOGUE == "deferred"):
-            for slab in T.unroll(BLOCK_N // SLAB):
-                store_slab(c_map, staging, packed, slab, row, column)
-        T.ptx.cp.async_.bulk.wait_group.read(0)
+        consume(ring, tiles, c, c_map, staging, k_steps, EPILOGUE)
+
+
+def steps(sms: int) -> dict[str, Any]:
+    """The function of each step, for a GPU with `sms` multiprocessors."""
+    persistent = partial(specialised_gemm.specialize, BLOCKS=sms)
+    return {
+        "1. wgmma": simple_gemm.specialize(STAGES=1),
+        "2. pipelining": simple_gemm.specialize(STAGES=4),
+        "3. warp specialisation": specialised_gemm.specialize(BLOCKS=2**24, BAND=1),
+        "4. persistence, tile order": persistent(BAND=16),
+        "5. cluster multicast": persistent(CLUSTER=2),
+        "6. asynchronous epilogue": persistent(CLUSTER=2, EPILOGUE="asynchronous"),
+        "7. overlapped epilogue": persistent(CLUSTER=2, EPILOGUE="overlapped"),
+    }
+
+
+def make_problem(m: int, n: int, k: int, device: torch.device) -> list[torch.Tensor]:
+    a, b = (torch.randn(rows, k, dtype=torch.bfloat16, device=device) for rows in (m, n))
+    return [a, b, torch.empty(m, n, dtype=torch.bfloat16, device=device)]
+
+
+def check(kernels: dict[str, Any], a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> None:
+    expected = a.float() @ b.float().T
+    for step, kernel in kernels.items():
+        common.run(kernel, a, b, c.fill_(torch.nan))
+        name = f"{step} at {c.shape[0]} x {c.shape[1]} x {a.shape[1]}"
+        common.check(name, c.float(), expected, rtol=2**-7, atol=1e-5 * a.shape[1])
+
+
+def measure(sizes: tuple[int, ...] = (2048, 4096, 6144, 8192)) -> dict[str, list[compare.Result]]:
+    """Check every step at each size, then time them all in turn with stock's and with cuBLAS."""
+    sms = torch.cuda.get_device_properties().multi_processor_count
+    functions = steps(sms)
+    kernels = {step: tirx_triton.compile(function) for step, function in functions.items()}
+    stocks = {step: stock.compile(f) for step, f in functions.items() if stock.available()}
+    check(kernels, *make_problem(2999, 3000, 1000, torch.device("cuda")))
+
+    results: dict[str, list[compare.Result]] = {step: [] for step in kernels}
+    for size in sizes:
+        a, b, c = make_problem(size, size, size, torch.device("cuda"))
+        check(kernels, a, b, c)
+        sides: dict[str, common.Launch] = {"cuBLAS": partial(torch.mm, a, b.T, out=c)}
+        sides |= {step: partial(kernel, a, b, c) for step, kernel in kernels.items()}
+        sides |= {f"stock {step}": partial(kernel, a, b, c) for step, kernel in stocks.items()}
+        times = common.time_sides(sides)
+        for step in kernels:
+            seconds = {compare.OURS: times[step], "cuBLAS": times["cuBLAS"]}
+            if step in stocks:
+                seconds["stock"] = times[f"stock {step}"]
+            results[step].append(compare.Result(f"{size}³", 2 * size**3, "TFLOP/s", seconds))
+    return results
+
+
+def print_steps(results: dict[str, list[compare.Result]], peer: str) -> None:
+    """Print each step's speed as a percentage of `peer`'s, and its geometric mean over sizes."""
+    rows = []
+    for step, cases in results.items():
+        if ratios := [case.speedup(peer) for case in cases if peer in case.seconds]:
+            mean = statistics.geometric_mean(ratios)
+            rows.append([step, *(f"{ratio:.1%}" for ratio in (*ratios, mean))])
+    if rows:
+        common.print_table([f"Speed against {peer}", *(c.case for c in cases), "mean"], rows)
+
+
+def main() -> None:
+    device = common.choose_device("sm_90a")
+    if device.type == "cuda":
+        results = measure()
+        print_steps(results, "cuBLAS")
+        print_steps(results, "stock")
+    else:  # with two SMs, a persistent block has more than one tile even at this size
+        kernels = {step: tirx_triton.compile(f, arch="sm_90a") for step, f in steps(2).items()}
+        check(kernels, *make_problem(150, 264, 264, device))
+
+
+if __name__ == "__main__":
+    main()
