@@ -35,6 +35,8 @@ def run(work: Callable[[], _T]) -> _T:
             result.set_result(work())
         except RecursionError:
             result.set_exception(CompileError("the program is nested too deeply to compile"))
+        except CompileError as error:
+            result.set_exception(error.with_traceback(None))  # it points at the user's line
         except BaseException as error:
             result.set_exception(error)
         finally:

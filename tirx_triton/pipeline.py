@@ -22,7 +22,7 @@ def _compile(kernel: ir.Kernel) -> Binary:
     try:
         compiler = compiler_for(kernel.options)
         stages["llir"] = compiler.llvm_ir(stages["ttgir"], kernel.block)
-        stages["ptx"] = compiler.ptx(stages["llir"])
+        stages["ptx"] = _with_prelude(compiler.ptx(stages["llir"]), module.prelude)
     except RuntimeError as error:
         raise CompileError(
             f"Triton could not compile {kernel.name}: {error}", kernel.loc
@@ -43,3 +43,8 @@ def _compile(kernel: ir.Kernel) -> Binary:
         diagnostics=(*module.diagnostics, *warnings),
         metadata=compiler.metadata(name, module.num_warps),
     )
+
+
+def _with_prelude(ptx: str, prelude: str) -> str:
+    header, last_line, code = ptx.partition(".address_size 64\n")
+    return header + last_line + prelude + code

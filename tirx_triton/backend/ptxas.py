@@ -13,8 +13,8 @@ from tirx_triton.backend.binary import Resources
 from tirx_triton.errors import CompileError, Diagnostic, Location
 from tirx_triton.frontend.options import Options
 
-_FAULT = re.compile(r"(?m)^ptxas (?:.*, line (\d+); )?(?:error|fatal) *: (.*)")
-_NOTE = re.compile(r"(?m)^ptxas (?:.*, line (\d+); )?(warning|info) *: (.*)")
+_FAULT = re.compile(r"(?m)^ptxas\S* (?:.*, line (\d+); )?(?:error|fatal) *: (.*)")
+_NOTE = re.compile(r"(?m)^ptxas\S* (?:.*, line (\d+); )?(warning|info) *: (.*)")
 _PERFORMANCE_LOSS = re.compile(r"\(C\d+\) |Potential Performance Loss")
 _FILE = re.compile(r'(?m)^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)"')
 _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)")

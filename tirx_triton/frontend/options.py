@@ -14,7 +14,16 @@ _OLDEST = 80
 # NVRTC and nvcc flag -> the Options field that it sets.
 _SWITCHES = {"ftz": "ftz", "prec-div": "precise_div", "prec-sqrt": "precise_sqrt", "fmad": "fmad"}
 _WITHOUT_EFFECT = {"lineinfo", "generate-line-info"}  # line info is always on
-_PREPROCESSOR = ("-D", "-U", "-I", "--define-macro", "--undefine-macro", "--include-path", "--std")
+_PREPROCESSOR = (
+    "-D",
+    "-U",
+    "-I",
+    "--define-macro",
+    "--undefine-macro",
+    "--include-path",
+    "--std",
+    "-std",
+)
 
 
 def capability(arch: str) -> int:
@@ -36,7 +45,7 @@ class Options:
     precise_sqrt: bool = True
     fmad: bool = True
     ptxas: tuple[str, ...] = ()
-    cuda_flags: tuple[str, ...] = ()  # as given, for the user's own CUDA C++
+    cuda_flags: tuple[str, ...] = ()  # for NVRTC, when it compiles the user's own CUDA C++
     ignored: tuple[str, ...] = ()  # settings that we cannot honour, to be reported
 
     @property
@@ -47,20 +56,23 @@ class Options:
     def from_config(cls, config: Mapping[str, Any]) -> Options:
         """Read a resolved CUDA BackendConfig."""
         capability(config["arch"])
-        flags = tuple(config[config["compiler"]])
         ptxas = list(config["ptxas"])
-        ignored = []
+        ignored, cuda_flags = [], []
         switches: dict[str, bool] = {}
         fast = False
-        for flag in flags:
+        for flag in config[config["compiler"]]:
             name, _, value = flag.lstrip("-").partition("=")
             if name == "use_fast_math":
                 fast = True
+                cuda_flags.append(flag)
             elif name in _SWITCHES and value in ("true", "false"):
                 switches[_SWITCHES[name]] = value == "true"
+                cuda_flags.append(flag)
             elif name == "maxrregcount" and value:
                 ptxas.append(f"--maxrregcount={value}")
-            elif name not in _WITHOUT_EFFECT and not flag.startswith(_PREPROCESSOR):
+            elif flag.startswith(_PREPROCESSOR):
+                cuda_flags.append(flag)
+            elif name not in _WITHOUT_EFFECT:
                 ignored.append(f"{config['compiler']} flag {flag}")
         if config.get("target_format", "cubin") != "cubin":
             ignored.append(f"target_format={config['target_format']!r}")
@@ -72,6 +84,6 @@ class Options:
             precise_sqrt=switches.get("precise_sqrt", not fast),
             fmad=switches.get("fmad", True),
             ptxas=tuple(ptxas),
-            cuda_flags=flags,
+            cuda_flags=tuple(cuda_flags),
             ignored=tuple(ignored),
         )

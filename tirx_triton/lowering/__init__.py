@@ -8,13 +8,17 @@ from tirx_triton.lowering import (  # noqa: F401  (importing a module registers 
     control_flow,
     debugging,
     descriptors,
+    externs,
     iket,
+    legacy,
     math,
     memory,
     packed,
     ptx,
     threads,
+    timers,
     vectors,
+    wmma,
 )
 from tirx_triton.lowering.functions import lower, parameter_kind
 

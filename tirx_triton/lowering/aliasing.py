@@ -18,7 +18,7 @@ def _may_synchronise(op: Op) -> bool:
         return op.text.startswith(" has_side_effects")
     if op.name == "llvm.call":
         return not op.text.startswith(" @__nv_")  # libdevice's functions are arithmetic
-    return op.name == "llvm.atomicrmw" or op.name.startswith("tirx.")
+    return op.name == "llvm.atomicrmw" or op.name.startswith('"tirx.')
 
 
 def unaliased(function: Function, pointers: Iterable[Value]) -> list[Value]:

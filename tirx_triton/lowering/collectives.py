@@ -8,8 +8,9 @@ from tirx_triton.frontend.types import BOOL, FLOAT32, HANDLE, INT32, UINT32, Kin
 from tirx_triton.lowering import arithmetic, storage
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, constant, register_type, rule
+from tirx_triton.lowering.debugging import fail
 from tirx_triton.lowering.memory import Destination, shared_address
-from tirx_triton.lowering.threads import thread_rank
+from tirx_triton.lowering.threads import block_count, block_rank, thread_rank
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
@@ -69,6 +70,32 @@ def _cluster_sync(ctx: Context, call: ir.Call) -> None:
     ctx.require(90, "T.cuda.cluster_sync")
     ctx.b.asm("barrier.cluster.arrive.aligned;", memory=True)
     ctx.b.asm("barrier.cluster.wait.aligned;", memory=True)
+
+
+@rule("cuda.grid_sync")
+def _grid_sync(ctx: Context, call: ir.Call) -> None:
+    """The protocol of cooperative groups, on the counter that a cooperative launch provides.
+
+    The blocks' additions sum to 2^31, so the counter's top bit flips when the last one arrives.
+    """
+    b = ctx.b
+    halves = [b.asm(f"mov.u32 $0, %envreg{n};", outputs=[t.I32])[0] for n in (2, 1)]
+    workspace = b.bitcast(b.vector(halves), t.I64)
+    with b.when(b.compare("eq", workspace, b.constant(t.I64, 0))):
+        fail(ctx, "T.cuda.grid_sync needs LaunchConfig(cooperative=True)")
+    block_barrier(ctx)
+    with b.when(b.compare("eq", thread_rank(ctx), b.i32(0))):
+        is_first = b.compare("eq", block_rank(ctx), b.i32(0))
+        share = b.select(is_first, b.binary("sub", b.i32(2**31 + 1), block_count(ctx)), b.i32(1))
+        arrive = "atom.add.release.gpu.u32 $0, [$1+4], $2;"
+        (before,) = b.asm(arrive, [workspace, share], [t.I32], memory=True)
+        poll, done = b.new_block(), b.new_block()
+        b.branch(poll)
+        b.enter(poll)
+        (now,) = b.asm("ld.acquire.gpu.u32 $0, [$1+4];", [workspace], [t.I32], memory=True)
+        b.branch_if(b.compare("slt", b.binary("xor", before, now), b.i32(0)), done, poll)
+        b.enter(done)
+    block_barrier(ctx)
 
 
 @rule("cuda.syncthreads_and", "cuda.syncthreads_or")

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 from tirx_triton.errors import CompileError, Diagnostic
 from tirx_triton.frontend import ir
+from tirx_triton.frontend.refusals import refusal
 from tirx_triton.frontend.types import Kind, Type
 from tirx_triton.ttgir import Block, Builder, Value
 from tirx_triton.ttgir import types as t
@@ -15,6 +16,7 @@ from tirx_triton.ttgir import types as t
 Rule = Callable[["Context", ir.Call], Value | None]
 _Rule = TypeVar("_Rule", bound=Rule)
 _NodeRule = TypeVar("_NodeRule", bound=Callable[..., Value | None])
+_State = TypeVar("_State")
 
 RULES: dict[str, Rule] = {}
 _NODE_RULES: dict[type[ir.Node], Callable[[Context, Any], Value | None]] = {}
@@ -77,7 +79,14 @@ class Loop:
 class Context:
     """The state of lowering one function."""
 
-    def __init__(self, kernel: ir.Kernel, function: ir.Function, builder: Builder) -> None:
+    def __init__(
+        self,
+        kernel: ir.Kernel,
+        function: ir.Function,
+        builder: Builder,
+        caller: Context | None = None,
+    ) -> None:
+        self._states: dict[Callable[[], Any], Any] = caller._states if caller else {}
         self.kernel = kernel
         self.function = function
         self.options = kernel.options
@@ -87,6 +96,23 @@ class Context:
         self.bindings: dict[ir.Var, ir.Expr] = {}
         self.volatile: set[ir.Var] = set()
         self.loops: list[Loop] = []
+
+    def state(self, kind: Callable[[], _State]) -> _State:
+        """The kernel's one instance of `kind`, for rules that remember something between calls."""
+        if kind not in self._states:
+            self._states[kind] = kind()
+        found: _State = self._states[kind]
+        return found
+
+    def origin(self, pointer: ir.Expr) -> ir.Expr:
+        """What a pointer is, seen through views and changes of type."""
+        while True:
+            if isinstance(pointer, ir.Var) and pointer in self.bindings:
+                pointer = self.bindings[pointer]
+            elif isinstance(pointer, ir.Call) and pointer.op in ("reinterpret", "cast"):
+                pointer = pointer.args[0]
+            else:
+                return pointer
 
     def warn(self, message: str) -> None:
         self.b.module.diagnostics.append(Diagnostic(message, self.b.loc))
@@ -129,7 +155,8 @@ class Context:
 
 
 def _unsupported(ctx: Context, call: ir.Call) -> None:
-    raise CompileError(f"T.{call.op} cannot be lowered for an NVIDIA GPU")
+    reason = refusal(call.op) or "it has no meaning inside a kernel"
+    raise CompileError(f"T.{call.op} cannot be lowered: {reason}")
 
 
 def _host_only(ctx: Context, node: ir.Node) -> None:

@@ -48,16 +48,17 @@ def _trap_unless(ctx: Context, call: ir.Call) -> None:
         ctx.b.asm("trap;")
 
 
-@node_rule(ir.Assert)
-def _assert(ctx: Context, node: ir.Assert) -> None:
+def fail(ctx: Context, message: str) -> None:
     """The driver prints the message with its place, block and thread, and fails the stream."""
     b = ctx.b
-    with b.when(_fails(ctx, node.condition)):
-        file, line, _ = b.loc or ("", 0, 0)
-        message, function = (
-            string(b, node.message or "assertion failed"),
-            string(b, ctx.function.name),
-        )
-        args = (message, string(b, file), b.i32(line), function, b.constant(t.I64, 1))
-        b.declare("__assertfail", [arg.type for arg in args], None)
-        b.call("__assertfail", args, None)
+    file, line, _ = b.loc or ("", 0, 0)
+    place = (string(b, file), b.i32(line), string(b, ctx.function.name))
+    args = (string(b, message), *place, b.constant(t.I64, 1))
+    b.declare("__assertfail", [arg.type for arg in args], None)
+    b.call("__assertfail", args, None)
+
+
+@node_rule(ir.Assert)
+def _assert(ctx: Context, node: ir.Assert) -> None:
+    with ctx.b.when(_fails(ctx, node.condition)):
+        fail(ctx, node.message or "assertion failed")

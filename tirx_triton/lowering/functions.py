@@ -8,7 +8,7 @@ import re
 from tirx_triton.errors import CompileError, Diagnostic
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import TENSOR_MAP, VOID, Type
-from tirx_triton.lowering import aliasing
+from tirx_triton.lowering import aliasing, cuda_source
 from tirx_triton.lowering.context import Context, register_type, rule
 from tirx_triton.ttgir import Builder, Function, Module, Value
 from tirx_triton.ttgir import types as t
@@ -40,7 +40,9 @@ def parameter_kind(type: Type) -> str:
 def lower(kernel: ir.Kernel) -> Module:
     """The TTGIR of a kernel, custom ops included."""
     threads = math.prod(kernel.block) if kernel.block else _MAX_THREADS
-    module = Module(kernel.options.capability, num_warps=-(-threads // 32))
+    module = Module(
+        kernel.options.capability, -(-threads // 32), kernel.options.arch, kernel.cluster
+    )
     function = Function(symbol(kernel.name), is_kernel=True, loc=kernel.loc)
     module.functions.append(function)
     for setting in kernel.options.ignored:
@@ -57,6 +59,7 @@ def lower(kernel: ir.Kernel) -> Module:
                 pointers[ctx.values[param]] = outer
         ctx.block(kernel.body)
         ctx.b.return_()
+        ctx.state(cuda_source.Unit).link(module, kernel.options)
     except CompileError as error:
         raise error.at(ctx.b.loc) from error.__cause__
     for pointer in aliasing.unaliased(function, pointers):
@@ -124,7 +127,7 @@ def _helper_function(caller: Context, helper: ir.Function) -> Function:
     function = Function(name, is_kernel=False, loc=helper.loc, result=result)
     function.attributes.append("convergent")
     module.functions.append(function)
-    ctx = Context(caller.kernel, helper, Builder(module, function))
+    ctx = Context(caller.kernel, helper, Builder(module, function), caller)
     try:
         for param in helper.params:
             ctx.values[param] = ctx.b.value(register_type(param.type))

@@ -9,7 +9,7 @@ from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import FLOAT32, FLOAT64, INT32, INT64, Kind, Type
 from tirx_triton.lowering import arithmetic
 from tirx_triton.lowering.casts import convert
-from tirx_triton.lowering.context import Context, constant, rule
+from tirx_triton.lowering.context import Context, rule
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
@@ -100,6 +100,10 @@ def known_extern(ctx: Context, symbol: str, args: Sequence[ir.Expr], result: Typ
     if not args or not result.bits:
         return None
     lanes, first = result.lanes, args[0].type
+    if symbol.startswith("__nv_"):  # libdevice's own names have no overloads
+        symbol = symbol.replace("__nv_fast_", "__").removeprefix("__nv_")
+        if symbol in _FUNCTIONS:
+            args = [ir.Call(FLOAT64.vector(lanes), "cast", (arg,)) for arg in args]
     if symbol in _BIT_COUNT_SPELLINGS:
         name, type = _BIT_COUNT_SPELLINGS[symbol]
         return _bit_count(ctx, name, args[0], type.vector(lanes), result)
@@ -118,12 +122,3 @@ def known_extern(ctx: Context, symbol: str, args: Sequence[ir.Expr], result: Typ
     else:
         return None
     return convert(ctx, _function(ctx, name, type, args, intrinsic=intrinsic), type, result)
-
-
-@rule("call_extern", "call_pure_extern")
-def _extern(ctx: Context, call: ir.Call) -> Value | None:
-    symbol = constant(call.args[0], "the name of an external function")
-    value = known_extern(ctx, symbol, call.args[1:], call.type)
-    if value is None:
-        raise CompileError(f"the external function {symbol!r} is not known")
-    return value

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import BOOL, HANDLE, INT64, TENSOR_MAP, Kind, Type
-from tirx_triton.lowering import indices, storage
+from tirx_triton.lowering import indices, storage, wmma
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, constant, node_rule, register_type, rule
 from tirx_triton.lowering.functions import symbol
@@ -72,6 +72,8 @@ def _allocate(ctx: Context, node: ir.Allocate) -> None:
         ctx.values[tensor] = ctx.b.alloca(type, _base_alignment(tensor))
     elif tensor.scope in ("shared", "shared.dyn"):
         ctx.values[tensor] = _shared_array(ctx, tensor)
+    elif tensor.scope.startswith("wmma."):
+        ctx.values[tensor] = wmma.allocate(ctx, tensor, _element_count(tensor))
     else:
         raise CompileError(f"a kernel cannot allocate {tensor.name} in the scope {tensor.scope!r}")
     if node.volatile:

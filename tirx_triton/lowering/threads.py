@@ -33,13 +33,27 @@ def special_register(ctx: Context, name: str, axis: str = "") -> Value:
     return b.intrinsic(".".join(filter(None, ("nvvm.read.ptx.sreg", name, axis))), (), t.I32)
 
 
+def _rank(ctx: Context, index: str, extent: str) -> Value:
+    b, rank = ctx.b, special_register(ctx, index, "z")
+    for axis in "yx":
+        rank = b.binary("mul", rank, special_register(ctx, extent, axis))
+        rank = b.binary("add", rank, special_register(ctx, index, axis))
+    return rank
+
+
 def thread_rank(ctx: Context) -> Value:
     """The thread's number in its block."""
-    b, rank = ctx.b, special_register(ctx, "tid", "z")
-    for axis in "yx":
-        rank = b.binary("mul", rank, special_register(ctx, "ntid", axis))
-        rank = b.binary("add", rank, special_register(ctx, "tid", axis))
-    return rank
+    return _rank(ctx, "tid", "ntid")
+
+
+def block_rank(ctx: Context) -> Value:
+    """The block's number in the grid."""
+    return _rank(ctx, "ctaid", "nctaid")
+
+
+def block_count(ctx: Context) -> Value:
+    x, y, z = (special_register(ctx, "nctaid", axis) for axis in "xyz")
+    return ctx.b.binary("mul", ctx.b.binary("mul", x, y), z)
 
 
 @rule(*_REGISTERS)
@@ -78,3 +92,9 @@ def _clock(ctx: Context, call: ir.Call) -> Value:
 @rule("cuda.nano_sleep")
 def _sleep(ctx: Context, call: ir.Call) -> None:
     ctx.b.asm("nanosleep.u32 $0;", ctx.args(call, UINT32))
+
+
+@rule("gpu_active_thread_selector")
+def _selected_index(ctx: Context, call: ir.Call) -> Value:
+    """The index of the thread for which a predicate holds: in that thread, its own."""
+    return ctx.expr_as(call.args[0], call.type)

@@ -73,6 +73,9 @@ class Function:
 class Module:
     capability: int
     num_warps: int
+    arch: str = ""
+    cluster: tuple[int, int, int] | None = None  # where every launch has this one
     symbols: dict[str, str] = field(default_factory=dict)  # name -> the op that declares it
     functions: list[Function] = field(default_factory=list)  # the kernel is the first
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    prelude: str = ""  # PTX declarations that inline PTX refers to

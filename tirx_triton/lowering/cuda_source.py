@@ -1,0 +1,154 @@
+"""Compiles the user's CUDA C++ with NVRTC, and splices its PTX into the kernel.
+
+Each call gets a C++ wrapper without parameters, which reads its inputs from the operands `$n` of
+an inline asm and writes its results to them. The wrapper's compiled body then is the text of that
+asm, so there is no call at run time and registers stay registers.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tirx_triton.errors import CompileError, Location
+from tirx_triton.frontend.options import Options
+from tirx_triton.ttgir import Module, Op, quote
+
+OPERAND = "tirx_operand_"  # followed by its number, this stands for `$n` in a wrapper
+
+_PRELUDE = """\
+typedef signed char int8_t; typedef short int16_t; typedef int int32_t; typedef long long int64_t;
+typedef unsigned char uint8_t, uchar; typedef unsigned short uint16_t, ushort;
+typedef unsigned int uint32_t, uint; typedef unsigned long long uint64_t;
+typedef struct alignas(64) CUtensorMap_st { unsigned long long opaque[16]; } CUtensorMap;
+#define __asm__ asm
+#define __volatile__ volatile
+#define INFINITY __int_as_float(0x7f800000)
+template <class To, class From> __forceinline__ __device__ To tirx_bits(From from) {
+  union Both { From from; To to; __device__ Both() {} } both;
+  both.from = from;
+  return both.to;
+}
+template <int N> struct tirx_words { uint32_t word[N]; };
+"""
+# Headers that stock's kernels may have without asking, and what shows that one is needed.
+_HEADERS = {
+    "cuda_fp16.h": r"half|\b_*h[a-z0-9_]+\s*\(",
+    "cuda_bf16.h": "bfloat",
+    "cuda_fp8.h": "fp8",
+    "cuda_fp6.h": "fp6",
+    "cuda_fp4.h": "fp4",
+    "cuda/std/cstdint": "cuda::std",
+    "cooperative_groups.h": "cooperative_groups",
+    "math_constants.h": "CUDART_",
+}
+_WRAPPER = re.compile(
+    r"(?ms)^\.visible \.func (tirx_call_\d+)\(\s*\)\s*\{$(.*?)^\}\n\s*(?=^[./]|^\t//|\Z)"
+)
+_HEADER_LINES = re.compile(
+    r"(?m)^(\.version|\.target|\.address_size|\s*\.file\b|\s*\.loc\b|\s*//).*\n"
+)
+_REGISTER_FAMILY = re.compile(r"\.reg \.\w+\s+%([A-Za-z]+)<")
+_INSTALL = "install NVRTC and the CUDA headers, for example as this package's nvrtc extra"
+
+
+@dataclass(slots=True)
+class _Wrapper:
+    name: str
+    loc: Location | None
+    ops: list[Op] = field(default_factory=list)
+
+
+class Unit:
+    """All the CUDA C++ of one kernel, which is compiled together."""
+
+    def __init__(self) -> None:
+        self._sources: dict[str, tuple[str, Location | None]] = {}
+        self._wrappers: dict[str, _Wrapper] = {}
+
+    def add_source(self, function: str, source: str, loc: Location | None) -> None:
+        if self._sources.setdefault(function, (source, loc))[0] != source:
+            raise CompileError(f"{function} is given two different sources")
+
+    def wrapper(self, body: str, loc: Location | None) -> _Wrapper:
+        """The wrapper with these statements. Its `ops` have its name as their asm text for now."""
+        return self._wrappers.setdefault(body, _Wrapper(f"tirx_call_{len(self._wrappers)}", loc))
+
+    def link(self, module: Module, options: Options) -> None:
+        if not self._wrappers:
+            return
+        ptx = self._compile(options)
+        bodies = {match[1]: match[2] for match in _WRAPPER.finditer(ptx)}
+        for wrapper in self._wrappers.values():
+            text = quote(_as_template(bodies[wrapper.name]))
+            for op in wrapper.ops:
+                op.text = op.text.replace(quote(wrapper.name), text, 1)
+        rest = _HEADER_LINES.sub("", _WRAPPER.sub("", ptx))
+        module.prelude = re.sub(r"(?m)^\.(visible|weak) ", "", rest)
+
+    def _pieces(self) -> Iterator[tuple[str, str, Location | None]]:
+        """Each piece of C++, with the file name that NVRTC gives it and the call that it is for."""
+        for number, (source, loc) in enumerate(dict(self._sources.values()).items()):
+            yield f"source_{number}", source, loc
+        for body, wrapper in self._wrappers.items():
+            text = f'extern "C" __device__ void {wrapper.name}() {{\n{body}\n}}'
+            yield wrapper.name, text, wrapper.loc
+
+    def _compile(self, options: Options) -> str:
+        pieces = list(self._pieces())
+        code = "\n".join(f'#line 1 "{name}"\n{text}' for name, text, _ in pieces)
+        code = re.sub(r"(?m)^\s*#include <(cuda|stdint|cstdint)(\.h)?>.*", "", code)  # host headers
+        needed = [name for name, sign in _HEADERS.items() if re.search(sign, code)]
+        succeeded, output = _nvrtc(
+            "".join(f"#include <{name}>\n" for name in needed) + _PRELUDE + code, options
+        )
+        if succeeded:
+            return output
+        culprit = re.search(r"(?m)^(\w+)\(\d+\): (catastrophic )?error", output)
+        places = {name: loc for name, _, loc in pieces}
+        loc = places.get(culprit[1] if culprit else "", pieces[0][2])
+        raise CompileError(f"NVRTC could not compile the CUDA C++ of this call:\n{output}", loc)
+
+
+def _as_template(body: str) -> str:
+    """A function's PTX as a block that can stand anywhere, among LLVM's own registers."""
+    body = _HEADER_LINES.sub("", body).replace("$", "$$")
+    if families := "|".join(set(_REGISTER_FAMILY.findall(body))):
+        body = re.sub(rf"%({families})(?=[\d<])", r"%cuda_\1", body)
+    body = re.sub(
+        r"%(SPL?)\b|\b(__local_depot)", lambda m: f"%cuda_{m[1]}" if m[1] else f"cuda{m[2]}", body
+    )
+    body = re.sub(r"\bret;", "bra cuda_return;", body)
+    return "{" + re.sub(rf"{OPERAND}(\d+)", r"$\1", body) + "cuda_return:\n}"
+
+
+def _nvrtc(source: str, options: Options) -> tuple[bool, str]:
+    """Whether it compiled, and the PTX or else the log."""
+    from cuda.bindings import nvrtc
+    from cuda.pathfinder import find_nvidia_header_directory
+
+    folders = filter(None, map(find_nvidia_header_directory, ("cudart", "cccl")))
+    flags = [
+        f"--gpu-architecture={options.arch.replace('sm_', 'compute_')}",
+        *("--relocatable-device-code=true", "--device-int128", "-default-device"),
+        *(f"-I{folder}" for folder in folders),
+        *options.cuda_flags,
+    ]
+    try:
+        _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, None, None)
+    except RuntimeError as error:
+        raise CompileError(f"CUDA C++ needs NVRTC, which did not load; {_INSTALL}") from error
+    try:
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), [f.encode() for f in flags])
+        succeeded = status == nvrtc.nvrtcResult.NVRTC_SUCCESS
+        size_of, get = (
+            (nvrtc.nvrtcGetPTXSize, nvrtc.nvrtcGetPTX)
+            if succeeded
+            else (nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)
+        )
+        output = bytearray(size_of(program)[1])
+        get(program, output)
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+    return succeeded, output.rstrip(b"\0").decode(errors="replace").strip() + "\n"

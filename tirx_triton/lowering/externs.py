@@ -1,0 +1,282 @@
+"""Calls that leave TIRx: `call_extern`, and the user's own CUDA C++ in `T.cuda.func_call`."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from tirx_triton.errors import CompileError
+from tirx_triton.frontend import ir
+from tirx_triton.frontend.types import HANDLE, TENSOR_MAP, VOID, Kind, Type
+from tirx_triton.lowering import cuda_source, registers, storage
+from tirx_triton.lowering.context import Context, constant, rule
+from tirx_triton.lowering.debugging import printf
+from tirx_triton.lowering.functions import call_helper
+from tirx_triton.lowering.math import known_extern
+from tirx_triton.ttgir import Value
+from tirx_triton.ttgir import types as t
+
+_LARGEST_COPY = 1024  # bytes of a local tensor that pass through registers and not by address
+_SCALARS = {
+    **{"void": "void", "bool": "bool", "float16": "half", "bfloat16": "nv_bfloat16"},
+    **{"float32": "float", "float64": "double", "int128": "__int128_t", "uint128": "__uint128_t"},
+    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
+_VECTOR_STEMS = {
+    **{"float16": "half", "bfloat16": "nv_bfloat16", "float32": "float", "float64": "double"},
+    **{"int8": "char", "int16": "short", "int32": "int", "int64": "longlong", "bool": "uchar"},
+    **{"uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulonglong"},
+}
+
+
+def _c_type(type: Type) -> str:
+    """The C++ type that stock gives a value."""
+    if type is TENSOR_MAP:
+        return "const CUtensorMap*"
+    if type.pointee is not None:
+        return f"{_c_type(type.pointee)}*"
+    lanes, bits = type.lanes, storage.size_in_bits(type)
+    if type.kind is Kind.MINIFLOAT and lanes <= 4:
+        encoding = type.name.partition("_")[2][:4]
+        return f"__nv_fp{type.bits}{f'x{lanes}' * (lanes > 1)}_{encoding}"
+    if lanes == 1 and type.name in _SCALARS:
+        return _SCALARS[type.name]
+    is_half = type.kind is Kind.FLOAT and type.bits == 16
+    is_bytes = type.is_integer and type.bits == 8
+    if type.name in _VECTOR_STEMS and lanes <= (2 if is_half else 3 if is_bytes else 4):
+        return f"{_VECTOR_STEMS[type.name]}{lanes}"
+    if bits in (32, 64, 128):
+        return f"{'u' * (type.kind is not Kind.INT)}int{bits // 32 if bits > 32 else ''}"
+    raise CompileError(f"a value of type {type} cannot be passed to CUDA C++")
+
+
+def _c_literal(node: ir.Const) -> str | None:
+    if isinstance(node.value, str):
+        return '"' + "".join(f"\\{byte:03o}" for byte in node.value.encode()) + '"'
+    if isinstance(node.value, int) and -(2**63) < node.value < 2**64:
+        return f"({_c_type(node.type)}){node.value}{'LL' if node.value < 0 else 'ULL'}"
+    if node.type.kind is Kind.FLOAT and math.isfinite(node.value):
+        return f"({_c_type(node.type)}){float(node.value).hex()}"
+    return None
+
+
+def _may_take_references(name: str, source: str) -> bool:
+    """False only if the source shows that every parameter of `name` is taken by value."""
+    plain = re.escape(name.partition("<")[0].rpartition("::")[2])
+    hidden = re.search(rf"#\s*define|\b(typedef|using)\b[^;]*&|\b{plain}\s*\([^;{{]*&", source)
+    return hidden is not None
+
+
+def _local_place(ctx: Context, pointer: ir.Expr) -> tuple[ir.Tensor, int] | None:
+    """The small local tensor that `pointer` points into, and the offset in bytes, if constant."""
+    match ctx.origin(pointer):
+        case ir.Tensor(scope="local") as tensor if tensor not in ctx.volatile:
+            return (tensor, 0) if _byte_size(tensor) <= _LARGEST_COPY else None
+        case ir.Call(op="address_of", args=[ir.Load(tensor=base, index=ir.Const(value=index))]):
+            step = index * storage.size_in_bits(base.dtype) // 8
+            place = _local_place(ctx, base)
+        case ir.Call(op="ptr_byte_offset", args=[inner, ir.Const(value=step)]):
+            place = _local_place(ctx, inner)
+        case _:
+            return None
+    return place and (place[0], place[1] + step)
+
+
+def _byte_size(tensor: ir.Tensor) -> int:
+    count: int = math.prod(constant(extent, "a local tensor's shape") for extent in tensor.shape)
+    return -(-count * storage.size_in_bits(tensor.dtype) // 8)
+
+
+class _Wrapper:
+    """Writes the C++ that passes the operands of an inline asm to a function."""
+
+    def __init__(self, ctx: Context) -> None:
+        self.ctx = ctx
+        self.inputs: list[Value] = []
+        self.outputs: list[tuple[str, str]] = []  # the register type and C++ expression of each
+        self.copies: dict[ir.Tensor, str] = {}
+        self.statements: list[str] = []
+
+    def read(self, value: Value) -> str:
+        """A C++ variable that holds an i32 or i64 operand."""
+        name, bits = f"tirx_input_{len(self.inputs)}", t.bits(value.type)
+        self.inputs.append(value)
+        move = f'"mov.b{bits} %0, {name};" : "={"r" if bits == 32 else "l"}"({name})'
+        self.statements.append(f"uint{bits}_t {name}; asm volatile({move});")
+        return name
+
+    def pointer(self, node: ir.Expr, type: str, copy_locals: bool) -> str:
+        b = self.ctx.b
+        if copy_locals and (place := _local_place(self.ctx, node)):
+            return f"({type})((char*){self._copy(place[0])} + {place[1]})"
+        pointer = self.ctx.expr(node)
+        if pointer.type == t.SHARED:
+            address = self.read(b.cast("ptrtoint", pointer, t.I32))
+            return f"({type})__cvta_shared_to_generic({address})"
+        address = self.read(b.cast("ptrtoint", pointer, t.I64))
+        is_global = pointer.type == t.GLOBAL
+        return f"({type})__cvta_global_to_generic({address})" if is_global else f"({type}){address}"
+
+    def value(self, node: ir.Expr) -> str:
+        b, size = self.ctx.b, storage.size_in_bits(node.type)
+        count = -(-size // 32)
+        bits = b.bitcast(storage.pack(b, self.ctx.expr(node), node.type), t.integer(size))
+        words = b.bitcast(b.resize(bits, t.integer(32 * count)), t.vector(t.I32, count))
+        names = ", ".join(map(self.read, b.lanes(words)))
+        # A named variable, because stock's argument is one and may bind to a reference.
+        type, name = _c_type(node.type), f"tirx_value_{len(self.statements)}"
+        self.statements.append(
+            f"{type} {name} = tirx_bits<{type}>(tirx_words<{count}>{{{names}}});"
+        )
+        return name
+
+    def _copy(self, tensor: ir.Tensor) -> str:
+        if tensor not in self.copies:
+            b, name = self.ctx.b, f"tirx_copy_{len(self.copies)}"
+            self.copies[tensor] = name
+            unit, count = _units(tensor)
+            parts = registers.load_group(b, self.ctx.expr(tensor), unit, count)
+            names = [self.read(b.resize(part, t.I32)) for part in parts]
+            values = ", ".join(f"(uint{t.bits(unit)}_t){name}" for name in names)
+            self.statements.append(f"alignas(16) uint{t.bits(unit)}_t {name}[] = {{{values}}};")
+            self.outputs += [(t.I32, f"(uint32_t){name}[{number}]") for number in range(count)]
+        return self.copies[tensor]
+
+    def finish(self, call: str, result: Type) -> str:
+        """The wrapper's statements, with the result's words as the last outputs."""
+        if result is VOID:
+            self.statements.append(f"{call};")
+        else:
+            count = -(-storage.size_in_bits(result) // 32)
+            words = f"tirx_bits<tirx_words<{count}>>(({_c_type(result)})({call}))"
+            self.statements.append(f"auto tirx_result = {words};")
+            self.outputs += [(t.I32, f"tirx_result.word[{number}]") for number in range(count)]
+        for number, (_, value) in enumerate(self.outputs):
+            move = f'"mov.b32 {cuda_source.OPERAND}{number}, %0;" :: "r"({value})'
+            self.statements.append(f"asm volatile({move});")
+
+        def operand(match: re.Match[str]) -> str:
+            return f'{cuda_source.OPERAND}{len(self.outputs) + int(match[1])};"'
+
+        return re.sub(r'tirx_input_(\d+);"', operand, "\n".join(self.statements))
+
+
+def _units(tensor: ir.Tensor) -> tuple[str, int]:
+    """The widest integer that a tensor is a whole number of, and that number."""
+    size = _byte_size(tensor)
+    unit = math.gcd(size, 4)
+    return t.integer(8 * unit), size // unit
+
+
+def _can_copy_locals(ctx: Context, pointers: Sequence[ir.Expr], result: Type) -> bool:
+    """Whether the callee can tell no difference if it is given copies of local tensors."""
+
+    def is_elsewhere(pointer: ir.Expr) -> bool:
+        match ctx.origin(pointer):
+            case ir.Call(op="address_of", args=[ir.Load(tensor=tensor)]):
+                return is_elsewhere(tensor)
+            case ir.Tensor(scope=scope):
+                return scope != "local"
+            case origin:
+                return origin in ctx.kernel.params
+
+    could_keep_a_pointer = result.is_address or any(
+        pointer.type.pointee is not None and pointer.type.pointee.is_address for pointer in pointers
+    )
+    return not could_keep_a_pointer and all(
+        _local_place(ctx, pointer) or is_elsewhere(pointer) for pointer in pointers
+    )
+
+
+def call_cuda(
+    ctx: Context, name: str, args: Sequence[ir.Expr], result: Type, source: str
+) -> Value | None:
+    """Call the CUDA C++ function `name`, which `source` or CUDA itself defines."""
+    if not re.fullmatch(r"[A-Za-z_][\w:]*(<[\w\s:,*<>-]*>)?", name, re.ASCII):
+        raise CompileError(f"{name!r} is not the name of a C++ function")
+    b, unit, wrapper = ctx.b, ctx.state(cuda_source.Unit), _Wrapper(ctx)
+    unit.add_source(name, source, b.loc)
+    by_reference = _may_take_references(name, source)
+    addresses: list[ir.Expr | None] = [
+        ir.Call(HANDLE, "address_of", (arg,))
+        if by_reference and isinstance(arg, ir.Load) and arg.index.type.lanes == 1
+        else arg
+        if arg.type.is_address
+        else None
+        for arg in args
+    ]
+    copy_locals = _can_copy_locals(ctx, [*filter(None, addresses)], result)
+    texts = []
+    for arg, address in zip(args, addresses, strict=True):
+        if address is None:
+            texts.append((isinstance(arg, ir.Const) and _c_literal(arg)) or wrapper.value(arg))
+        elif address is not arg:
+            texts.append(f"*{wrapper.pointer(address, f'{_c_type(arg.type)}*', copy_locals)}")
+        else:
+            pointer = wrapper.pointer(arg, _c_type(arg.type), copy_locals)
+            texts.append(f"*{pointer}" if arg.type is TENSOR_MAP else pointer)
+    site = unit.wrapper(wrapper.finish(f"{name}({', '.join(texts)})", result), b.loc)
+    first = len(b.block.ops)
+    values = b.asm(site.name, wrapper.inputs, [type for type, _ in wrapper.outputs], memory=True)
+    site.ops.append(b.block.ops[first])
+    for tensor in wrapper.copies:
+        type, count = _units(tensor)
+        registers.store_group(b, ctx.expr(tensor), [b.resize(v, type) for v in values[:count]])
+        del values[:count]
+    return None if result is VOID else _from_words(ctx, values, result)
+
+
+def _from_words(ctx: Context, words: Sequence[Value], type: Type) -> Value:
+    b = ctx.b
+    whole = b.bitcast(b.vector(words), t.integer(32 * len(words)))
+    if type.is_address:
+        return b.cast("inttoptr", whole, t.GENERIC)
+    bits = b.resize(whole, t.integer(storage.size_in_bits(type)))
+    return storage.unpack(b, b.bitcast(bits, storage.memory_type(type)), type)
+
+
+@rule("cuda.func_call")
+def _func_call(ctx: Context, call: ir.Call) -> Value | None:
+    if len(call.args) < 2:
+        raise CompileError("T.cuda.func_call takes a name, the arguments, and then the source")
+    name, *args, source = call.args
+    name_text, source_text = (
+        constant(arg, "a function's name or source") for arg in (name, source)
+    )
+    return call_cuda(ctx, str(name_text), args, call.type, str(source_text))
+
+
+@rule("call_extern", "call_pure_extern")
+def _extern(ctx: Context, call: ir.Call) -> Value | None:
+    name, args = constant(call.args[0], "the name of an external function"), call.args[1:]
+    if name in ctx.kernel.helpers:
+        return call_helper(ctx, ir.Call(call.type, "call", args, {"callee": name}))
+    if name == "printf" and args:
+        return printf(ctx, constant(args[0], "the format of printf"), args[1:])
+    if (value := known_extern(ctx, name, args, call.type)) is not None:
+        return value
+    source = ""
+    if name.startswith("__nv_"):  # NVRTC links libdevice, but declares none of it
+        params = ", ".join(
+            _c_type(arg.type.scalar if arg.type.lanes > 1 else arg.type) for arg in args
+        )
+        source = f'extern "C" __device__ {_c_type(call.type.scalar)} {name}({params});'
+    if call.type.lanes == 1:
+        return call_cuda(ctx, name, args, call.type, source)
+    return _call_each_lane(ctx, name, args, call.type, source)
+
+
+def _call_each_lane(
+    ctx: Context, name: str, args: Sequence[ir.Expr], result: Type, source: str
+) -> Value:
+    columns = [ctx.b.lanes(ctx.expr(arg)) for arg in args]
+    lanes = []
+    for lane in range(result.lanes):
+        scalars = [ir.Var(arg.type.scalar, "lane") for arg in args]
+        for scalar, column in zip(scalars, columns, strict=True):
+            ctx.values[scalar] = column[lane % len(column)]
+        value = call_cuda(ctx, name, scalars, result.scalar, source)
+        assert value is not None
+        lanes.append(value)
+    return ctx.b.vector(lanes)
