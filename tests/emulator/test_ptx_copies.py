@@ -131,6 +131,18 @@ def test_a_store_writes_whole_chunks_past_the_end_of_a_row(machine, reduction):
     assert array.tolist() == [[1] * 8 + [0] * 4] * 2
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [7, 10, 11, 12])
+@pytest.mark.parametrize("reduction", ["", ".add"])
+def test_single_precision_stores_match_the_gpu(emulator, hardware, dtype, reduction):
+    tile = np.array([[1e-40, 1 + 2**-11, 1 + 2**-20, -3e-39] * 2], np.float32)
+    arrays = [np.array([[1e-41, 0, 1, 2e-38, 0, 2**-15, 0, 0]], np.float32) for _ in range(2)]
+    opcode = "cp.reduce.async.bulk" if reduction else "cp.async.bulk"
+    for machine, array in zip((emulator, hardware), arrays, strict=True):
+        tensor_store(machine, TensorMap(array, dtype, (8, 1)), (0, 0), tile, opcode, reduction)
+    assert arrays[0].tobytes().hex(" ", 4) == arrays[1].tobytes().hex(" ", 4)
+
+
 def test_multicast(machine, rng):
     array, out = rng.integers(0, 2**32, (8, 16), np.uint32), np.zeros((2, 8, 16), np.uint32)
     body = f"""{START} {expect(512)} barrier.cluster.arrive; barrier.cluster.wait;

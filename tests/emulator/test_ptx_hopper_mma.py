@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from ptx_machines import registers, row_access, shared_copy
+from ptx_machines import registers, row_access, shared_copy, wait
 from ptx_matrices import DTYPES, descriptor, fragments, product, shared_layout, small_integers
 
 from tirx_triton.emulator import EmulationError
@@ -164,6 +164,18 @@ def test_wgmma_types(machine, rng, kind, d_kind, a_form):
 def test_an_accumulator_read_too_early_is_an_error(emulator, rng, finish):
     with pytest.raises(EmulationError, match=r"read before wgmma\.wait_group"):
         run_wgmma(emulator, rng, "bf16", "f32", 128, "shared", False, finish)
+
+
+def test_a_stage_released_too_early_is_an_error(emulator):
+    """The producer refills the operands once the consumer has arrived, which is before its wait."""
+    body = f"""mbarrier.init.shared.b64 [%s+2048], 128; bar.sync 0;
+    setp.lt.u32 %p0, %t, 128; @%p0 bra consume; {wait("%s+2048")} st.shared.u32 [%s], 0; ret;
+    consume: {descriptor("%d0", 0, (128, 256), 0)}
+    wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {registers(4)}, %d0, %d0, 0, 1, 1, 0, 0;"""
+    release = "mbarrier.arrive.shared.b64 _, [%s+2048];"
+    emulator.run(body + WAIT + release, block=160, shared=2056)
+    with pytest.raises(EmulationError, match="overwritten before it was waited for"):
+        emulator.run(body + release + WAIT, block=160, shared=2056)
 
 
 @pytest.mark.gpu

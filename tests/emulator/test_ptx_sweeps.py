@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
-from ptx_scalars import FLOAT_TYPES, apply, assert_same, samples, to_floats
+from ptx_scalars import FLOAT_TYPES, apply, assert_same, bits_of, samples, to_floats
 
 MODES = (".rn", ".rz", ".rm", ".rp")
 HALVES = ("f16", "f16x2", "bf16", "bf16x2")
@@ -84,9 +84,29 @@ def integer_corners():
     yield ["bmsk.wrap.b32"], "b32", ["amount"] * 2
 
 
+def atomics():
+    """The result is what the operation leaves in memory, global or shared."""
+    places = ["mov.u64 %d20, %d31;"]
+    places.append(".shared .b64 x[32]; cvta.shared.u64 %d20, x; mad.wide.u32 %d20, %t, 8, %d20;")
+    forms = ["add.f32", "add.f64", *spell("add.noftz.", HALVES), "inc.u32", "dec.u32", "max.s64"]
+    for form in forms:
+        kind = form.split(".")[-1]
+        bits = bits_of(kind)
+        update = f"st.b{bits} [%d20], {{1}}; red.{form} [%d20], {{2}}; ld.b{bits} {{0}}, [%d20];"
+        yield spell(places, update), kind, [kind] * 2
+    bulk = """st.b32 [%d31], {1}; .shared .align 16 .b64 x[32]; mov.u32 %r20, x;
+    mad.lo.u32 %r21, %t, 8, %r20; st.shared.v2.b32 [%r21], {{{2}, 0}};
+    fence.proxy.async; bar.sync 0;
+    setp.eq.u32 %p9, %t, 0; @%p9 cp.reduce.async.bulk.global.shared::cta.bulk_group.FORM
+    [%d31], [%r20], 256; cp.async.bulk.commit_group; cp.async.bulk.wait_group 0; bar.sync 0;
+    ld.volatile.b32 {0}, [%d31];"""
+    for form, kind in (("add.f32", "f32"), ("add.noftz.bf16", "bf16x2"), ("max.f16", "f16x2")):
+        yield [bulk.replace("FORM", form)], kind, [kind] * 2
+
+
 FORMS = [
     (opcode, result, kinds)
-    for family in (arithmetic, conversions, integer_corners)
+    for family in (arithmetic, conversions, integer_corners, atomics)
     for opcodes, result, kinds in family()
     for opcode in opcodes
 ]

@@ -241,6 +241,8 @@ class Instruction:
         return self.address_of(items[0], space)
 
     def address_of(self, operand: Operand, space: str) -> tuple[str, Reader]:
+        if space == "param" and self.step.frame.caller:
+            space = "local"  # The parameters of a call live on the thread's stack.
         number = self.register(operand)
         if isinstance(operand, Name) and number is not None:
             offset = operand.offset
@@ -254,7 +256,6 @@ class Instruction:
         if symbol and space == "generic":
             window = WINDOWS.get(symbol.space, 0)
             return space, lambda threads: read(threads) + window
-        # The parameters of a call live on the thread's stack.
         return symbol.space if symbol and space == "param" else space, read
 
     def elementwise(self, function: Callable[..., Array], result: str, *kinds: str) -> Action:
@@ -286,7 +287,10 @@ def decode(program: Program, step: Step) -> Action:
         for types, function in _RULES.get(instruction.opcode, ()):
             if not types or any(modifier in types for modifier in instruction.modifiers):
                 instruction.operands = parse_operands(statement.operands)
-                action = function(instruction)
+                try:
+                    action = function(instruction)
+                except (LookupError, ValueError) as error:
+                    raise unmodelled(f"this form of {statement.opcode}") from error
                 instruction.reject_other_modifiers()
                 if instruction.operands:
                     raise unmodelled(f"{statement.opcode} with so many operands")

@@ -1,6 +1,7 @@
 """Words for where a fault happened."""
 
 import linecache
+from math import prod
 
 from .errors import EmulationError
 from .program import Step
@@ -41,4 +42,6 @@ def deadlock(wave: Wave, waiting: list[tuple[Step, int, int]]) -> EmulationError
         place, quotation = locate(wave.launch.program.source, step)
         others = f" (one of {count} threads)" if count > 1 else ""
         lines.append(f"{place}: {wave.name_thread(thread)}{others} {reason}\n{quotation}")
+    if wave.launch.next_cluster < prod(wave.launch.cluster_grid):
+        lines.append(f"Only {wave.blocks} blocks run at once, as the launch is not cooperative.")
     return EmulationError("\n".join(lines))

@@ -61,23 +61,24 @@ class CommitGroups(Unit):
         self._operations = [op for op in self._operations if op.pending.any()]
 
 
-class WgmmaGroups(Unit):
-    """A wgmma's result is computed at once, but it is an error to use it before waiting."""
+class WgmmaGroups(CommitGroups):
+    """A wgmma's result is computed at once, so what it forbids until a wait is checked instead."""
 
     def __init__(self, wave: Wave) -> None:
         super().__init__(wave)
-        warps = wave.size // WARP
-        self.committed = np.zeros(warps, np.int64)
-        self.completed = np.zeros(warps, np.int64)
-        # For each accumulator register and warp, the group that last wrote it.
-        self.writers = np.full((len(wave.launch.program.accumulators), warps), -1)
-        self.busy = False
+        # For each accumulator register and warp, how many wgmmas that write it are in flight.
+        self.writers = np.zeros(
+            (len(wave.launch.program.accumulators), wave.size // WARP), np.int32
+        )
+        self.rounds_waited = np.zeros(wave.size, np.int8)
+
+    def drain(self) -> bool:
+        return False  # Nothing but its own warps' wait completes a wgmma.
 
     def check_complete(self, threads: Threads, accumulator: int) -> None:
-        if self.busy:
-            in_flight = self.writers[accumulator] >= self.completed
-            if np.count_nonzero(in_flight):
-                threads.forbid(
-                    in_flight[threads.warps],
-                    "a wgmma's accumulator is read before wgmma.wait_group has waited for it",
-                )
+        in_flight = self.writers[accumulator]
+        if np.count_nonzero(in_flight):
+            threads.forbid(
+                in_flight[threads.warps],
+                "a wgmma's accumulator is read before wgmma.wait_group has waited for it",
+            )

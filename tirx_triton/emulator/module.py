@@ -1,6 +1,7 @@
 """A PTX module, and the launch of its entries."""
 
 import re
+import threading
 from collections.abc import Sequence
 from math import prod
 
@@ -30,6 +31,7 @@ class Module:
     def __init__(self, ptx: str) -> None:
         self._source = Source(ptx)
         self._programs: dict[str, Program] = {}
+        self._running = threading.Lock()  # A program decodes its steps as it runs.
         variables = list(self._source.scope.variables.values())
         variables += [v for f in self._source.functions.values() for v in f.variables]
 
@@ -79,7 +81,7 @@ class Module:
         )
         clusters = prod(launch.cluster_grid)
         resident = clusters if cooperative else _resident_clusters(launch)
-        with np.errstate(all="ignore"):
+        with self._running, np.errstate(all="ignore"):
             while (first := launch.next_cluster) < clusters:
                 launch.next_cluster = min(first + resident, clusters)
                 wave = Wave(launch, range(first, launch.next_cluster))

@@ -1,6 +1,7 @@
 """atom and red. Threads that share an address take effect in the order of their numbers."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ..errors import unmodelled
 from ..floats import FORMATS
 from ..program import Action
 from ..scalars import DTYPES, FLOATS, Array, split
-from ..spaces import check_resident, translate
+from ..spaces import WINDOW_SHIFT, check_resident, translate
 from ..wave import Threads
 from .floating import extremum
 from .movement import skip_cache_hints, vector_length
@@ -92,12 +93,12 @@ def _atomic(op: Instruction) -> Action:
     space, address = op.address(op.space())
     sources = [op.source_vector(kind, length) for _ in range(2 if name == "cas" else 1)]
     # Only the adder at global memory flushes subnormals.
-    flush = kind == "f32" and not keep_subnormals and space not in ("shared", "cluster")
-    combine = combiner(name, element, flush)
+    in_global = combiner(name, element, flush=kind == "f32" and not keep_subnormals)
+    in_shared = combiner(name, element)
     dtype, size = DTYPES[element], DTYPES[kind].itemsize * length
     offsets = np.arange(0, size, dtype.itemsize)
 
-    def run(threads: Threads) -> None:
+    def apply(threads: Threads, combine: Combine) -> None:
         hosts = threads.spread(translate(threads, space, address(threads), size, "atomic access"))
         if space in ("cluster", "generic"):
             check_resident(threads, hosts)
@@ -110,4 +111,12 @@ def _atomic(op: Instruction) -> Action:
             threads.wave.poll(hosts)
             write(threads, old.view(DTYPES[kind]).reshape(-1, length))
 
-    return run
+    def run_generic(threads: Threads) -> None:
+        windowed = threads.spread(address(threads) >> WINDOW_SHIFT != 0)
+        for mask, combine in ((windowed, in_shared), (~windowed, in_global)):
+            if mask.any():
+                apply(threads.where(mask), combine)
+
+    if space == "generic":
+        return run_generic
+    return partial(apply, combine=in_global if space == "global" else in_shared)

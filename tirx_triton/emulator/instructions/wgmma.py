@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from .. import host
 from ..convergence import WARPGROUP, aligned
 from ..decoder import Instruction, Reader, do_nothing, rule
+from ..diagnostics import error_at
 from ..errors import Fault
 from ..in_flight import WgmmaGroups
 from ..matrices import (
@@ -25,10 +27,11 @@ from ..swizzle import CHUNK, Swizzle
 from ..wave import WARP, Threads
 
 _SWIZZLES = (Swizzle(CHUNK), Swizzle(128), Swizzle(64), Swizzle(32))
+_WAIT_ROUNDS = 2  # Every other thread runs at least once in that time.
 
 
-def _load_shared(threads: Threads, read: Reader, rows: int, kind: str, transposed: bool) -> Array:
-    """A matrix for each warpgroup, through its descriptor."""
+def _locate(threads: Threads, read: Reader, rows: int, kind: str, transposed: bool) -> Array:
+    """The host addresses of the chunks of each warpgroup's matrix, from its descriptor."""
     words = threads.spread(read(threads)).reshape(-1, WARPGROUP)
     threads.forbid(
         (words != words[:, :1]).ravel(), "the threads of a warpgroup give different descriptors"
@@ -41,7 +44,27 @@ def _load_shared(threads: Threads, read: Reader, rows: int, kind: str, transpose
     )
     check_in_shared(threads.wave, offsets)
     bases = threads.wave.shared_base(threads.blocks[::WARPGROUP])
-    return load_operands(bases[:, None, None] + offsets, rows, kind, transposed)
+    hosts: Array = bases[:, None, None] + offsets
+    return hosts
+
+
+def _track(threads: Threads, accumulators: Array, operands: list[Array]) -> None:
+    """Until the wgmma is waited for, its accumulators are busy and its operands must not change."""
+    wave, step, warps = threads.wave, threads.wave.step, threads.warps[::WARP]
+    groups = wave.unit(WgmmaGroups)
+    hosts = np.concatenate([chunks.reshape(len(chunks), -1) for chunks in operands], axis=1)
+    before = host.load(hosts, CHUNK).view(np.uint64)
+    groups.writers[accumulators, warps] += 1
+
+    def complete(mask: Array) -> None:
+        groups.writers[accumulators, warps[mask[::WARP]]] -= 1
+        changed = (host.load(hosts, CHUNK).view(np.uint64) != before).any(axis=1)
+        early = np.flatnonzero(changed & mask[::WARPGROUP])
+        if len(early):
+            message = "shared memory that this wgmma reads was overwritten before it was waited for"
+            raise error_at(wave, step, int(threads.ids[early[0] * WARPGROUP]), message)
+
+    groups.issue(threads, complete)
 
 
 @rule("wgmma.mma_async")
@@ -68,19 +91,19 @@ def _multiply(op: Instruction) -> Action:
     transpose_b = transposable and bool(op.constant())
 
     def run(threads: Threads) -> None:
+        operands = [_locate(threads, read_b, n, b_kind, transpose_b)]
         if a_in_registers:
             a = from_fragments(to_values(read_a(threads), a_kind), 16, k, run_length(a_kind))
         else:
-            a = _load_shared(threads, read_a, m, a_kind, transpose_a)
-        b = _load_shared(threads, read_b, n, b_kind, transpose_b)
+            operands.append(_locate(threads, read_a, m, a_kind, transpose_a))
+            a = load_operands(operands[1], m, a_kind, transpose_a)
+        b = load_operands(operands[0], n, b_kind, transpose_b)
         total = to_fragments(sign * a.reshape(-1, m, k) @ b.swapaxes(1, 2), 16, n, 2)
         adding = accumulate(threads)
         if adding.any():
             np.add(total, to_values(read_d(threads), d_kind), out=total, where=adding[:, None])
         write_d(threads, to_stored(total, d_kind, saturate).view(np.uint32))
-        groups, warps = threads.wave.unit(WgmmaGroups), threads.warps[::WARP]
-        groups.writers[tracked, warps] = groups.committed[warps]
-        groups.busy = True
+        _track(threads, tracked, operands)
 
     return aligned(run, WARPGROUP)
 
@@ -92,23 +115,25 @@ def _fence(op: Instruction) -> Action:
 
 @rule("wgmma.commit_group.sync.aligned")
 def _commit(op: Instruction) -> Action:
-    def run(threads: Threads) -> None:
-        threads.wave.unit(WgmmaGroups).committed[threads.warps[::WARP]] += 1
-
-    return aligned(run)
+    return aligned(lambda threads: threads.wave.unit(WgmmaGroups).commit(threads))
 
 
 @rule("wgmma.wait_group.sync.aligned")
 def _wait(op: Instruction) -> Action:
+    """Other threads get their turn first, so that a producer released too early does its harm."""
     in_flight = op.constant()
 
-    def run(threads: Threads) -> None:
-        groups, warps = threads.wave.unit(WgmmaGroups), threads.warps[::WARP]
-        done = np.maximum(groups.completed[warps], groups.committed[warps] - in_flight)
-        groups.completed[warps] = done
-        groups.busy = bool((groups.writers >= groups.completed).any())
+    def run(threads: Threads) -> Array:
+        groups = threads.wave.unit(WgmmaGroups)
+        rounds = groups.rounds_waited[threads.index] + 1
+        stalled: Array = rounds <= _WAIT_ROUNDS
+        groups.rounds_waited[threads.index] = rounds * stalled
+        threads.wave.changed = True
+        if not stalled.all():
+            groups.wait(threads.where(~stalled), in_flight)
+        return stalled
 
-    return aligned(run)
+    return run
 
 
 @rule("setmaxnreg")
