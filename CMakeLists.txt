@@ -10,7 +10,7 @@ find_package(nanobind CONFIG REQUIRED)
 # export_cuda_host writes these headers out, each after those that it includes.
 set(export_headers
     host/error.h host/scalar.h host/arithmetic.h host/tensor.h host/tensor_map.h host/launch.h
-    host/program.h host/machine.h host/driver.h host/gpu.h export/library.h)
+    host/program.h host/machine.h host/driver.h host/gpu.h host/pool.h export/library.h)
 set(export_source "")
 foreach(header IN LISTS export_headers)
   set(path "${PROJECT_SOURCE_DIR}/cpp/${header}")

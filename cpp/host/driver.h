@@ -72,6 +72,7 @@ class Driver {
   Entry<int*, void*, int, size_t> occupancy{this, "cuOccupancyMaxActiveBlocksPerMultiprocessor"};
   Entry<const DriverLaunch*, void*, void**, void**> launch{this, "cuLaunchKernelEx"};
   Entry<Word*, size_t, void*> allocate{this, "cuMemAllocAsync"};
+  Entry<void*> synchronize{this, "cuStreamSynchronize"};
   Entry<Word, void*> free{this, "cuMemFreeAsync"};
   Entry<TensorMap*, int, uint32_t, Word, const int64_t*, const int64_t*, const uint32_t*,
         const uint32_t*, int, int, int, int>

@@ -92,8 +92,6 @@ struct KernelInfo {
   int64_t max_shared_bytes;  // of the architecture
 };
 
-inline constexpr int kTensorMapBytes = 128;
-
 // A kernel's arguments are consecutive words: one for a scalar, sixteen for a tensor map.
 inline int WordCount(int param_bytes) { return (param_bytes + 7) / 8; }
 

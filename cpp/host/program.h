@@ -57,7 +57,23 @@ struct PackedArg {
   const Word* values = nullptr;  // at the call: a scalar, or an address, extents and strides
 
   int count() const { return kind == kString ? 0 : 1 + 2 * rank; }
+  TensorView View(int32_t device_type, int32_t device) const {
+    const auto* layout = reinterpret_cast<const int64_t*>(values + 1);
+    return {reinterpret_cast<void*>(values[0]),
+            device_type,
+            device,
+            rank,
+            dtype,
+            layout,
+            layout + rank,
+            0};
+  }
 };
+
+// What a packed function's result is checked against.
+inline Param ResultOf(const std::string& function, DType type) {
+  return {"the result of " + function, ParamKind::kScalar, type, 0, 1, true, Writes::kNo, 0};
+}
 
 struct Instruction {
   Op op;
@@ -117,6 +133,14 @@ class Program {
       }
     }
     for (const StoredInstruction& instruction : stored.code) code.push_back(Read(instruction));
+  }
+
+  void CheckCount(size_t arguments) const {
+    if (arguments == params.size()) return;
+    std::string names;
+    for (const Param& param : params) names += (names.empty() ? "" : ", ") + param.name;
+    Refuse("expected ", params.size(), params.size() == 1 ? " argument (" : " arguments (", names,
+           "), got ", arguments);
   }
 
   std::string name;

@@ -131,6 +131,19 @@ inline void BindTensor(const Param& param, const TensorView& view, Word* registe
   }
 }
 
+inline constexpr int kTensorMapBytes = 128;
+inline constexpr char kExpectedMap[] = "expected a tensor map's 128 bytes in host memory, got ";
+
+// The address of a tensor map that the caller keeps in a tensor.
+inline Word BindTensorMap(const Param& param, const TensorView& view) {
+  if (!view.on_host()) RefuseArgument(param, kExpectedMap, "a tensor that is not on the CPU");
+  Reach reach(view);
+  if (!reach.compact) RefuseArgument(param, kExpectedMap, "a tensor that is not contiguous");
+  int64_t bytes = Bytes(view.dtype, reach.span);
+  if (bytes < kTensorMapBytes) RefuseArgument(param, kExpectedMap, "a tensor of ", bytes, " bytes");
+  return view.address();
+}
+
 // Finds the one GPU that all of a call's tensors are on.
 class CommonDevice {
  public:

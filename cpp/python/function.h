@@ -7,8 +7,8 @@
 #include <cerrno>
 #include <vector>
 
+#include "../host/pool.h"
 #include "emulated_device.h"
-#include "pool.h"
 #include "triton_device.h"
 #include "values.h"
 
@@ -50,7 +50,7 @@ class Function {
   void Bind(PyObject* const* arguments, size_t count, TensorReader& reader, Word* registers,
             Place place) {
     if (name().empty()) Refuse("the module has several functions; choose one with kernel[name]");
-    if (count != program_.params.size()) RefuseCount(count);
+    program_.CheckCount(count);
     for (size_t i = 0; i < count; ++i) {
       const Param& param = program_.params[i];
       nb::handle object = arguments[i];
@@ -76,7 +76,7 @@ class Function {
           }
           break;
         case ParamKind::kTensorMap:
-          value = BindTensorMap(param, object, reader, readable_[i]);
+          value = ToTensorMap(param, object, reader, readable_[i]);
           break;
         case ParamKind::kNone:
           if (!object.is_none()) {
@@ -89,39 +89,24 @@ class Function {
     }
   }
 
-  static Word BindTensorMap(const Param& param, nb::handle object, TensorReader& reader,
-                            Word& known_readable) {
-    const char* expected = "expected a tensor map's 128 bytes in host memory, got ";
+  static Word ToTensorMap(const Param& param, nb::handle object, TensorReader& reader,
+                          Word& known_readable) {
     TensorView view;
-    if (!PyLong_Check(object.ptr()) && reader.Read(param, object, &view)) {
-      if (!view.on_host()) RefuseArgument(param, expected, "a tensor that is not on the CPU");
-      Reach reach(view);
-      if (!reach.compact) RefuseArgument(param, expected, "a tensor that is not contiguous");
-      int64_t bytes = Bytes(view.dtype, reach.span);
-      if (bytes < kTensorMapBytes) RefuseArgument(param, expected, "a tensor of ", bytes, " bytes");
-      return view.address();
-    }
+    if (!PyLong_Check(object.ptr()) && reader.Read(param, object, &view))
+      return BindTensorMap(param, view);
     Word address = ToAddress(param, object);
-    if (address == 0) RefuseArgument(param, expected, "a null pointer");
+    if (address == 0) RefuseArgument(param, kExpectedMap, "a null pointer");
     if (address != known_readable) {
       // Reading a device address here would kill the process; the system can try it safely.
       TensorMap copy;
       iovec to{&copy, sizeof(copy)}, from{reinterpret_cast<void*>(address), sizeof(copy)};
       ssize_t read = process_vm_readv(getpid(), &to, 1, &from, 1, 0);
       if (read < 0 ? errno == EFAULT : read != kTensorMapBytes) {
-        RefuseArgument(param, expected, "an address that the host cannot read");
+        RefuseArgument(param, kExpectedMap, "an address that the host cannot read");
       }
       known_readable = address;
     }
     return address;
-  }
-
-  [[noreturn]] void RefuseCount(size_t count) const {
-    std::string names;
-    for (const Param& param : program_.params) names += (names.empty() ? "" : ", ") + param.name;
-    size_t expected = program_.params.size();
-    Refuse("expected ", expected, expected == 1 ? " argument (" : " arguments (", names, "), got ",
-           count);
   }
 
   const Program program_;

@@ -54,7 +54,6 @@ std::vector<KernelInfo> ReadKernels(nb::list records) {
 }
 
 void Raise(const Error& error, const std::string& message) {
-  // A host assert names its exception. Both of these mean a bad argument to stock TIRx's callers.
   nb::object type = nb::getattr(nb::module_::import_("builtins"), error.kind.c_str(), nb::none());
   if (error.kind == kArgumentError) {
     type = nb::module_::import_("tirx_triton.errors").attr(kArgumentError);

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "../host/gpu.h"
-#include "pool.h"
+#include "../host/pool.h"
 #include "values.h"
 
 namespace tirx_triton {
@@ -22,6 +22,7 @@ class LauncherCall {
     for (nb::handle slot : made[1]) {
       char* end = reinterpret_cast<char*>(slot.ptr()) + Py_TYPE(slot.ptr())->tp_basicsize;
       slots_.push_back(end - kTensorMapBytes);
+      std::memset(slots_.back(), 0, kTensorMapBytes);  // spare slots are the scratch pointers
     }
   }
 

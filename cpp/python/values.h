@@ -157,16 +157,14 @@ inline nb::object FromScalar(DType type, Word value) {
 }
 
 // A DLPack capsule that describes memory which it does not own.
-inline nb::object ToCapsule(const PackedArg& argument, int32_t device_type, int32_t device) {
+inline nb::object ToCapsule(PackedArg argument, int32_t device_type, int32_t device) {
   struct Exported {
     LegacyTensor tensor;
-    std::vector<int64_t> layout;
+    std::vector<Word> values;
   };
-  auto* exported = new Exported{{}, {argument.values + 1, argument.values + argument.count()}};
-  const int64_t* layout = exported->layout.data();
-  exported->tensor = {{reinterpret_cast<void*>(argument.values[0]), device_type, device,
-                       argument.rank, argument.dtype, layout, layout + argument.rank, 0},
-                      exported,
+  auto* exported = new Exported{{}, {argument.values, argument.values + argument.count()}};
+  argument.values = exported->values.data();
+  exported->tensor = {argument.View(device_type, device), exported,
                       [](LegacyTensor* self) { delete static_cast<Exported*>(self->owner); }};
   return Checked(PyCapsule_New(&exported->tensor, "dltensor", [](PyObject* capsule) {
     if (!PyCapsule_IsValid(capsule, "dltensor")) return;  // a consumer has taken it
@@ -192,7 +190,7 @@ inline Word CallRegistered(const std::string& name, const std::vector<PackedArg>
   }
   nb::object value = Interop("call_packed")(name, values, device, reinterpret_cast<Word>(stream));
   if (result.is_void() || value.is_none()) return 0;
-  Param expected{"the result of " + name, ParamKind::kScalar, result, 0, 1, true, Writes::kNo, 0};
+  Param expected = ResultOf(name, result);
   return result.code == kHandle ? ToAddress(expected, value) : ToScalar(expected, value);
 }
 

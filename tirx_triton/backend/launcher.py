@@ -13,6 +13,8 @@ import contextlib
 import functools
 import hashlib
 import os
+import subprocess
+import tempfile
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -22,7 +24,7 @@ from typing import Any
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import driver as nvidia_driver
-from triton.compiler.compiler import AsmDict, CompiledKernel, LazyDict
+from triton.compiler.compiler import CompiledKernel, LazyDict
 
 from tirx_triton.backend.binary import Binary
 
@@ -114,11 +116,29 @@ class Launcher:
         return (*leading, *shape_and_hooks, *scratch, *signature, slots), slots
 
 
+class _Stages(dict[str, Any]):
+    """Disassembles on demand. Triton's own listing stops at 64 KB of code."""
+
+    def __missing__(self, stage: str) -> str:
+        if stage != "sass":
+            raise KeyError(stage)
+        with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+            file.write(self["cubin"])
+            file.flush()
+            command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name]
+            done = subprocess.run(command, capture_output=True, text=True, check=False)
+        if done.returncode != 0:
+            raise RuntimeError(f"Triton's nvdisasm cannot read this cubin: {done.stderr.strip()}")
+        self[stage] = done.stdout
+        return done.stdout
+
+
 class DeviceKernel(CompiledKernel):  # type: ignore[misc]
     """Triton's CompiledKernel, made from a Binary instead of from files in Triton's cache."""
 
     def __init__(self, binary: Binary, shared_bytes: int) -> None:
-        self.module = self.function = self._run = self._module_pid = None
+        self.module = self.function = self._run = None
+        self._module_pid: int | None = None
         self.device: int | None = None
         fields = {**binary.metadata, "shared": shared_bytes, "name": binary.name}
         fields["target"] = GPUTarget(**fields["target"])
@@ -129,7 +149,7 @@ class DeviceKernel(CompiledKernel):  # type: ignore[misc]
         self.name = binary.name
         self.kernel = binary.cubin
         self.hash = hashlib.sha256(binary.cubin).hexdigest()
-        self.asm = AsmDict({**binary.stages, "cubin": binary.cubin})
+        self.asm = _Stages({**binary.stages, "cubin": binary.cubin})
         self.metadata_group: dict[str, str] = {}
 
     def _init_handles(self) -> None:

@@ -48,14 +48,15 @@ class _Copy:
 class Emulation:
     def __init__(
         self,
-        modules: Mapping[str, Module],
+        modules: Mapping[str, tuple[Module, str]],
         args: Sequence[object],
         *,
         alignment: int,
         scratch: bool,
     ) -> None:
-        """`alignment` is the most that a parameter declares.
+        """`modules` gives each kernel's PTX and its entry there.
 
+        `alignment` is the most that a parameter declares.
         `scratch` says that the kernels end in the two pointers that Triton adds.
         """
         from tirx_triton import emulator
@@ -102,8 +103,9 @@ class Emulation:
         shared_bytes: int,
         cooperative: bool,
     ) -> None:
-        self._modules[kernel].launch(
-            kernel,
+        module, entry = self._modules[kernel]
+        module.launch(
+            entry,
             params + self._extra_params,
             self._memory,
             grid=grid,

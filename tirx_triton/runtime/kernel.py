@@ -106,18 +106,19 @@ class Kernel(_core.Function):
         """Run the same host program over other PTX, such as the stock backend's."""
         from tirx_triton.emulator import Module
 
-        modules = dict.fromkeys(self._kernel_names, Module(ptx))
+        module = Module(ptx)
+        modules = {name: (module, name) for name in self._kernel_names}
         return self._emulate_modules(modules, args, scratch=False)
 
     @functools.cached_property
-    def _modules(self) -> dict[str, Module]:
+    def _modules(self) -> dict[str, tuple[Module, str]]:
         from tirx_triton.emulator import Module
 
-        binaries = self._artifact.binaries
-        return {name: Module(binaries[name].stages["ptx"]) for name in self._kernel_names}
+        binaries = {name: self._artifact.binaries[name] for name in self._kernel_names}
+        return {name: (Module(b.stages["ptx"]), b.name) for name, b in binaries.items()}
 
     def _emulate_modules(
-        self, modules: Mapping[str, Module], args: tuple[object, ...], *, scratch: bool
+        self, modules: Mapping[str, tuple[Module, str]], args: tuple[object, ...], *, scratch: bool
     ) -> Any:
         alignment = max((param["alignment"] for param in self._function["params"]), default=1)
         emulation = Emulation(modules, args, alignment=alignment, scratch=scratch)

@@ -13,11 +13,28 @@ from tirx_triton.runtime.host.assembler import Assembler, Label, Register, is_fl
 
 _OPERATORS = {
     **{op: op for op in "add sub mul div mod floordiv floormod min max eq ne lt le gt ge".split()},
-    "bitwiseand": "and", "bitwiseor": "or", "bitwisexor": "xor",
-    "lshift": "shl", "rshift": "shr",
+    "bitwiseand": "and",
+    "bitwiseor": "or",
+    "bitwisexor": "xor",
+    "lshift": "shl",
+    "rshift": "shr",
 }
 _STACK_BYTES = {"tensormap": 128, "shape": 8}
 _CUDA = 2  # DLPack's device type
+
+
+def _is_pure(node: ir.Node) -> bool:
+    if isinstance(node, ir.Call):
+        return node.op in _OPERATORS or node.op in ("cast", "select", "and", "or", "not")
+    return isinstance(node, ir.Const | ir.Var)
+
+
+def _may_trap(node: ir.Node) -> bool:
+    return (
+        isinstance(node, ir.Call)
+        and node.op in ("div", "mod", "floordiv", "floormod")
+        and not isinstance(node.args[1], ir.Const)
+    )
 
 
 class Expressions(abc.ABC):
@@ -26,6 +43,7 @@ class Expressions(abc.ABC):
     def __init__(self, code: Assembler) -> None:
         self.code = code
         self.values: dict[ir.Var, Register] = {}
+        self._postponed: dict[ir.Var, ir.Expr] = {}
         self.host_memory: set[Register] = set()  # addresses that the host may load and store at
 
     @abc.abstractmethod
@@ -36,6 +54,8 @@ class Expressions(abc.ABC):
         match node:
             case ir.Const():
                 return self.code.constant(node.value, node.type)
+            case ir.Var() if node in self._postponed:
+                return self.value(self._postponed[node])
             case ir.Var():
                 if node not in self.values:
                     raise CompileError(f"no argument gives {node.name} its value")
@@ -51,6 +71,18 @@ class Expressions(abc.ABC):
         if node.op in _RULES:
             return _RULES[node.op](self, node)
         return _math(self, node.op, node.args, node.type)
+
+    def bind(self, node: ir.Bind) -> None:
+        """Define a variable.
+
+        TIRx's passes hoist a repeated `b // a` out of `a != 0 and b // a > 1`. Such a binding has
+        no location, and is computed where it is used, so that it cannot refuse a valid call.
+        """
+        parts = list(ir.walk(node.value)) if node.loc is None else []
+        if all(map(_is_pure, parts)) and any(_may_trap(p) or p in self._postponed for p in parts):
+            self._postponed[node.var] = node.value
+        else:
+            self.values[node.var] = self.value(node.value)
 
     def operands(self, node: ir.Call) -> list[Register]:
         return [self.value(arg) for arg in node.args]

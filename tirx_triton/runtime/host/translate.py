@@ -116,7 +116,7 @@ class _Translator(Expressions):
         code = self.code
         match node:
             case ir.Bind():
-                self.values[node.var] = self.value(node.value)
+                self.bind(node)
             case ir.Evaluate():
                 self.value(node.value)
             case ir.Store():
