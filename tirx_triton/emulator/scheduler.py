@@ -16,8 +16,9 @@ from .errors import EmulationError, Fault
 from .program import Step
 from .wave import Threads, Wave
 
-# Rounds in which threads only poll, and nothing changes, before that counts as a deadlock.
-_IDLE_ROUNDS = 400
+# Threads that only poll are deadlocked once their own state stops changing too. If it never does,
+# as when they count their attempts, they are given this many rounds.
+_IDLE_ROUNDS = 20_000
 # Iterations of any loop before other threads get a turn.
 _TIME_SLICE = 4096
 
@@ -36,6 +37,7 @@ class Scheduler:
         self._moved = False  # In this round, some thread got past the step that it was parked at.
         self._spun = False
         self._iterations = 0
+        self._fingerprint = 0
 
     def run(self) -> None:
         wave = self._wave
@@ -47,7 +49,7 @@ class Scheduler:
                 idle, wave.impatient = 0, False
             elif (self._moved and not self._spun) or self._drain():
                 wave.impatient = False
-            elif idle >= _IDLE_ROUNDS or (wave.impatient and not self._moved):
+            elif (wave.impatient and not self._moved) or self._spinning_in_vain(idle):
                 raise self._deadlock()
             else:
                 idle, wave.impatient = idle + 1, True
@@ -55,6 +57,12 @@ class Scheduler:
         self._drain()
         for unit in wave.units.values():
             unit.finish()
+
+    def _spinning_in_vain(self, idle: int) -> bool:
+        if idle < 8 or idle.bit_count() > 1:
+            return idle >= _IDLE_ROUNDS
+        previous, self._fingerprint = self._fingerprint, self._wave.fingerprint()
+        return idle > 8 and previous == self._fingerprint
 
     def _drain(self) -> bool:
         busy = [unit.drain() for unit in list(self._wave.units.values())]

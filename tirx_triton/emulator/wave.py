@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from . import host
 from .errors import Fault
 from .host import POISON, Buffer
 from .memory import RegionIndex
@@ -140,6 +141,11 @@ class Wave:
         if key not in self.polled:
             self.polled.append(key)
             self.changed = True
+
+    def fingerprint(self) -> int:
+        """A hash of every thread's private state."""
+        local = host.read(self.local.address, self.local.nbytes)
+        return hash((local, *(hash(values.tobytes()) for values in self.registers.values())))
 
     def name_block(self, block: int) -> str:
         cluster, rank = divmod(block, self.cluster_size)
