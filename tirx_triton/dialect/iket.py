@@ -1,0 +1,259 @@
+"""`tirx.iket.*`: events for our own collector, or placeholders for NVIDIA's tracer.
+
+An event with a `log` is the collector's (iket/records.py has the format), and `site` says where it
+is in the source. Any other is NVIDIA's, with `ids` and an `encoding`. Token 0 is the sentinel.
+"""
+
+from __future__ import annotations
+
+from tirx_triton.dialect.op import CustomOp, Operand, schema
+from tirx_triton.dialect.scope import Scope
+from tirx_triton.errors import CompileError
+from tirx_triton.iket import records
+from tirx_triton.ttgir import Builder, Value, quote
+from tirx_triton.ttgir import types as t
+
+_LOG = Operand(t.GENERIC, optional=True)
+_PAYLOAD = Operand(t.I32, t.I64, optional=True)  # its bits, extended with zeros
+
+
+class _Log:
+    """A lane's view of its log. LLVM keeps these in registers."""
+
+    FIELDS = (
+        t.I64,  # the address of all logs
+        t.I32,  # the slot to write next
+        t.I32,  # the last slot
+        t.I32,  # the lanes that, if any is active, keep this one from recording
+    )
+
+    def __init__(self, b: Builder, state: Value) -> None:
+        self.b = b
+        self._cells = [b.offset(state, t.I64, b.i32(n)) for n in range(len(self.FIELDS))]
+
+    def set(self, *values: Value) -> None:
+        for value, cell in zip(values, self._cells, strict=True):
+            self.b.store(value, cell, 8)
+
+    def append(self, site: int, payload: Value | None, token: Value | None) -> Value:
+        """Record an event, and return the low half of its clock."""
+        b = self.b
+        base, cursor, last, rivals = (
+            b.load(cell, type, 8) for cell, type in zip(self._cells, self.FIELDS, strict=True)
+        )
+        lines = [
+            ".reg .pred leads; .reg .b32 lanes, others, slot, high; .reg .b64 now, at",
+            "activemask.b32 lanes",
+            "and.b32 others, lanes, $4",
+            "setp.eq.u32 leads, others, 0",
+            "min.u32 slot, $1, $3",
+            f"mad.wide.u32 at, slot, {records.RECORD.itemsize}, $2",
+            "mov.u64 now, %clock64",
+            "mov.b64 {$0, high}, now",
+            f"prmt.b32 high, high, {site}, 0x5410",
+            "@leads st.global.v4.b32 [at], {$0, high, lanes, $1}",
+        ]
+        inputs = [base, last, rivals]
+        for value, offset in ((payload, 16), (token, 24)):
+            if value is not None:
+                width, operand = t.bits(value.type), 2 + len(inputs)
+                lines.append(f"@leads st.global.b{width} [at+{offset}], ${operand}")
+                inputs.append(value)
+        lines.append("@leads add.u32 $1, $1, 1")
+        text = "".join(f"\t{line};\n" for line in lines)
+        clock, cursor = b.asm(f"{{\n{text}\t}}", inputs, [t.I32, cursor], memory=True)
+        b.store(cursor, self._cells[1], 8)
+        return clock
+
+    def append_landmark(self, site: int) -> None:
+        """Record the global timer and the SM, by which the clocks of all SMs are aligned."""
+        (sm,) = self.b.asm("mov.u32 $0, %smid;", outputs=[t.I32])
+        (timer,) = self.b.asm("mov.u64 $0, %globaltimer;", outputs=[t.I64])
+        self.append(site, timer, sm)
+
+
+class Open(CustomOp):
+    """Find this lane's log, and record the warp's entry."""
+
+    NAME = "tirx.iket.open"
+    OPERANDS = schema(
+        records=Operand(t.I64),  # these four are records.Settings
+        places=Operand(t.I64),
+        blocks=Operand(t.I32),
+        events=Operand(t.I32),
+        block=Operand(t.I64),  # its number in the grid
+        thread=Operand(t.I32),  # its number in the block
+        warps=Operand(t.I32),  # in a block
+    )
+    RESULT = t.GENERIC
+
+    def _place(self, b: Builder) -> Value:
+        """The block's place among those that record, or -1."""
+
+        def listed() -> Value:
+            places = b.cast("inttoptr", self["places"], t.GLOBAL)
+            return b.load(b.offset(places, t.I32, self["block"]), t.I32, 4)
+
+        def within_bound() -> Value:
+            in_order = b.compare("eq", self["places"], b.constant(t.I64, 0))
+            return b.choose(in_order, t.I32, lambda: b.resize(self["block"], t.I32), listed)
+
+        bounded = b.compare("ult", self["block"], b.resize(self["blocks"], t.I64))
+        return b.choose(bounded, t.I32, within_bound, lambda: b.i32(-1))
+
+    def lower(self, b: Builder) -> Value:
+        def multiply_add(x: Value, y: Value, z: Value) -> Value:
+            return b.binary("add", b.binary("mul", x, y), z)
+
+        place, lane = self._place(b), b.with_number("and", self["thread"], records.WARP - 1)
+        warp = multiply_add(place, self["warps"], b.with_number("lshr", self["thread"], 5))
+        fewer = b.with_number("lshr", self["events"], records.OTHER_LANES_SHIFT)
+        long, short = (
+            b.with_number("add", n, records.SPARE_SLOTS) for n in (self["events"], fewer)
+        )
+        start = b.binary("mul", warp, multiply_add(short, b.i32(records.WARP - 1), long))
+        end = b.binary("add", start, multiply_add(lane, short, long))
+        first = b.select(b.compare("eq", lane, b.i32(0)), start, b.binary("sub", end, short))
+        lower_lanes = b.with_number("sub", b.binary("shl", b.i32(1), lane), 1)
+        rivals = b.select(b.compare("slt", place, b.i32(0)), b.i32(-1), lower_lanes)
+
+        state = b.alloca(f"!llvm.array<{len(_Log.FIELDS)} x i64>", 8)
+        log = _Log(b, state)
+        log.set(self["records"], first, b.with_number("sub", end, 1), rivals)
+        log.append_landmark(records.ENTRY)
+        return state
+
+
+class Close(CustomOp):
+    """Record that these lanes are about to exit."""
+
+    NAME = "tirx.iket.close"
+    OPERANDS = schema(log=Operand(t.GENERIC))
+
+    def lower(self, b: Builder) -> None:
+        _Log(b, self["log"]).append_landmark(records.EXIT)
+
+
+class Metadata(CustomOp):
+    """An array that NVIDIA's tracer finds in the cubin by its name."""
+
+    NAME = "tirx.iket.metadata"
+    ATTRIBUTES = schema(symbol=str, hex=str)
+
+    def lower(self, b: Builder) -> None:
+        symbol, data = self.attributes["symbol"], bytes.fromhex(self.attributes["hex"])
+        b.module.symbols[symbol] = (
+            f"llvm.mlir.global external @{symbol}({quote(data)}) "
+            "{addr_space = 1 : i32, alignment = 1 : i64}"
+        )
+
+
+def _placeholder(b: Builder, number: int, extended: bool, payload: Value | None) -> None:
+    """The instructions that NVIDIA's tracer recognises, and patches when the cubin is loaded."""
+    bits = t.bits(payload.type) if payload else 0
+    elected = "@%p " if payload else ""
+    narrow = ["%r", "%t", *["%mask"] * bool(payload), *["%evtid"] * extended]
+    narrow += ["%payload32"] * (bits == 32)
+    wide = ["%ts_evtid"] * extended + ["%payload64"] * (bits == 64)
+    offset = 8 if extended or bits == 64 else 4
+    steps = [
+        (payload, ".reg .pred %p"),
+        (True, f".reg .b32 {', '.join(narrow)}"),
+        (wide, f".reg .b64 {', '.join(wide)}"),
+        (payload, "activemask.b32 %mask"),
+        (payload, "elect.sync _|%p, %mask"),
+        (True, "mov.b32 %r, %cluster_ctarank"),
+        (True, "mov.u32 %t, %globaltimer_lo"),
+        (not extended, f"or.b32 %t, %t, {number}"),
+        (True, "mad.lo.u32 %r, %r, 0x1000000, 0x20"),
+        (extended, f"mov.b32 %evtid, {number}"),
+        (payload, f"mov.b{bits} %payload{bits}, $0"),
+        (extended, "mov.b64 %ts_evtid, {%t, %evtid}"),
+        (extended, f"{elected}st.weak.shared.u64 [%r], %ts_evtid"),
+        (not extended, f"{elected}st.weak.shared.u32 [%r], %t"),
+        (payload, f"@%p st.weak.shared.b{bits} [%r+{offset}], %payload{bits}"),
+        (True, f"pmevent.mask {number}"),
+    ]
+    text = "".join(f"{line};\n" for needed, line in steps if needed)
+    b.asm(f"{{\n{text}}}\n", [payload] if payload else [], memory=True)
+
+
+class _Event(CustomOp):
+    OPERANDS = schema(log=_LOG, payload=_PAYLOAD)
+    ATTRIBUTES = schema(name=str, site=int, ids=tuple, encoding=str)
+
+    def verify(self, scope: Scope) -> None:
+        if "log" in self.groups:
+            if not records.FIRST_SITE <= self.attributes.get("site", 0) < 2**16:
+                raise CompileError(f"{self.NAME} with a log needs a site of 16 bits")
+        elif "ids" not in self.attributes or not scope.all(Metadata):
+            # NVIDIA's tracer would leave the whole cubin alone, and not say so.
+            raise CompileError(f"{self.NAME} without a log needs ids, and {Metadata.NAME}")
+
+    def _optional(self, name: str) -> Value | None:
+        return self[name] if name in self.groups else None
+
+    def _append(self, b: Builder) -> Value:
+        log, site = _Log(b, self["log"]), self.attributes["site"]
+        return log.append(site, self._optional("payload"), self._optional("token"))
+
+    def _placeholder(self, b: Builder, number: int) -> None:
+        extended = self.attributes["encoding"] == "extended"
+        _placeholder(b, number, extended, self._optional("payload"))
+
+    def lower(self, b: Builder) -> Value | None:
+        if "log" in self.groups:
+            self._append(b)
+        else:
+            self._placeholder(b, *self.attributes["ids"])
+        return None
+
+
+class Mark(_Event):
+    NAME = "tirx.iket.mark"
+
+
+class RangePush(_Event):
+    NAME = "tirx.iket.range_push"
+
+
+class RangePop(_Event):
+    NAME = "tirx.iket.range_pop"
+    OPERANDS = schema(log=_LOG)
+
+
+class RangeStart(_Event):
+    NAME = "tirx.iket.range_start"
+    RESULT = t.I32
+
+    def lower(self, b: Builder) -> Value:
+        if "log" in self.groups:
+            # The clock is the same in all lanes, and tells overlapping ranges of one name apart.
+            return b.with_number("or", self._append(b), 1)
+        super().lower(b)
+        return b.i32(*self.attributes["ids"])
+
+
+class RangeEnd(_Event):
+    """For NVIDIA's tracer, `ids` are those that the token may hold."""
+
+    NAME = "tirx.iket.range_end"
+    OPERANDS = schema(log=_LOG, token=Operand(t.I32), payload=_PAYLOAD)
+
+    def lower(self, b: Builder) -> None:
+        if "log" in self.groups:
+            with b.when(b.compare("ne", self["token"], b.i32(0))):
+                self._append(b)
+            return
+        for number in self.attributes["ids"]:
+            with b.when(b.compare("eq", self["token"], b.i32(number))):
+                self._placeholder(b, number)
+
+
+class SentinelToken(CustomOp):
+    NAME = "tirx.iket.sentinel_token"
+    ATTRIBUTES = schema(name=str)
+    RESULT = t.I32
+
+    def lower(self, b: Builder) -> Value:
+        return b.i32(0)
