@@ -99,6 +99,13 @@ def test_a_block_that_has_exited_has_no_shared_memory(emulator):
         emulator.run(body, grid=2, cluster=2, shared=4)
 
 
+def test_only_the_tracers_slot_of_reserved_shared_memory_is_writable(emulator):
+    event = "mov.u32 %r0, {}; st.weak.shared.u64 [%r0], 1; pmevent.mask 3;".format
+    emulator.run(event(0x28))
+    with pytest.raises(EmulationError, match="out-of-bounds store"):
+        emulator.run(event(0x30))
+
+
 def test_failed_assertion(emulator):
     prelude = """.global .b8 text[] = {110, 111, 0};
     .extern .func __assertfail(.param .b64 m, .param .b64 f, .param .b32 l,

@@ -16,6 +16,8 @@ WINDOWS = {
 # As on the hardware, a shared address holds its block's rank in the cluster above the offset.
 RANK_SHIFT = 24
 OFFSET_MASK = (1 << RANK_SHIFT) - 1
+# The reserved bytes of shared memory in which an event is left for NVIDIA's tracer, at a pmevent.
+_TRACE_SLOT = range(0x20, 0x30)
 
 SPACES = {
     "global": "global",
@@ -85,6 +87,9 @@ def _locate(threads: Threads, space: str, addresses: Array, size: int, access: s
         buffer = launch.params if space == "param" else launch.constants
         base, limit = buffer.address, buffer.nbytes
     outside = addresses.view(np.uint64) > limit - size
+    if np.count_nonzero(outside) and space == "shared" and "pmevent.mask" in launch.program.opcodes:
+        offsets = addresses + SHARED_START
+        outside &= (offsets < _TRACE_SLOT.start) | (offsets + size > _TRACE_SLOT.stop)
     if np.count_nonzero(outside):
         offset = int(addresses[outside.argmax()])
         raise threads.fault(

@@ -10,17 +10,10 @@ from ..floats import FORMATS
 from ..program import Action
 from ..scalars import Array
 from ..wave import WARP, Threads, Unit, Wave
+from .atomics import FOLDS
 from .floating import extremum
 
 _LANES = np.arange(WARP, dtype=np.uint32)
-_REDUCTIONS = {
-    "add": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
-}
 
 
 def _by_warp(threads: Threads, values: Array) -> tuple[Array, Array]:
@@ -96,7 +89,7 @@ def _match(op: Instruction) -> Action:
 
 @rule("redux.sync")
 def _reduce(op: Instruction) -> Action:
-    name, kind = op.choice(*_REDUCTIONS), op.choice("u32", "s32", "b32", "f32")
+    name, kind = op.choice(*FOLDS), op.choice("u32", "s32", "b32", "f32")
     absolute, propagate_nan = (kind == "f32" and op.flag(flag) for flag in ("abs", "NaN"))
     write, value, members = op.dest(kind), op.source(kind), op.source("b32")
 
@@ -107,7 +100,7 @@ def _reduce(op: Instruction) -> Action:
         own = table[rows, threads.lanes][:, None]
         terms = np.where(counted, table[rows], 0 if name in ("add", "xor") else own)
         if kind != "f32":
-            write(threads, _REDUCTIONS[name].reduce(terms, axis=1))
+            write(threads, FOLDS[name].reduce(terms, axis=1))
             return
         while (half := terms.shape[1] // 2) > 0:
             terms = extremum(name, terms[:, :half], terms[:, half:], propagate_nan)
