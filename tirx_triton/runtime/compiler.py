@@ -1,38 +1,108 @@
-"""From a TIRx function to a Kernel."""
+"""From a TIRx function to a Kernel, through the disk cache."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
-from tirx_triton.runtime import gpu
+from tirx_triton import deep, frontend
+from tirx_triton.frontend import ir
+from tirx_triton.frontend.fingerprint import fingerprint
+from tirx_triton.frontend.templates import Template, is_template
+from tirx_triton.iket import modes
+from tirx_triton.runtime import cache, gpu
 from tirx_triton.runtime.artifact import Artifact
 from tirx_triton.runtime.kernel import Kernel
 
+_INCLUDE_FLAGS = ("-I", "--include-path", "-include", "--pre-include")
 
-def build(source: object, arch: str | None = None) -> Artifact:
-    """Compile the host program and every kernel of a TIRx function or module."""
-    from tirx_triton import deep, frontend, pipeline
+
+def gpu_arch() -> str | None:
+    """The current GPU's architecture, if there is a GPU."""
+    import torch
+
+    return gpu.current_arch() if torch.cuda.is_available() else None
+
+
+def start(
+    source: object,
+    arch: str | None = None,
+    *,
+    iket: modes.Option = False,
+    default_arch: Callable[[], str] = gpu.current_arch,
+) -> Callable[[], Artifact]:
+    """Do the part of a compilation that reads this thread's Target and PassContext.
+
+    The result does the rest, on any thread.
+    """
+    source = _unwrapped(source)
+    if is_template(source):
+        source = Template(source).specialise({})
+    gpu.prepare_launchers()
+    mode = modes.resolve(iket)
+    key = None
+    if (digest := fingerprint(source)) is not None:
+        fallback = None if arch else (gpu_arch(), default_arch.__name__)
+        key = cache.key("kernel", digest, arch, fallback, mode)
+    if key is not None and (cached := cache.get(key, Artifact)) is not None:
+        gpu.prepare_launchers(len(binary.params) for binary in cached.binaries.values())
+        return lambda: cached
+    from tirx_triton.iket.prepare import prepare
+
+    program = frontend.read(source, arch, default_arch=default_arch)
+    prepare(program, mode)
+    gpu.prepare_launchers(len(kernel.params) for kernel in program.kernels.values())
+    return functools.partial(_finish, program, None if _reads_headers(program) else key)
+
+
+def _unwrapped(source: object) -> object:
+    """The TIRx function under `jit`."""
+    while hasattr(source, "__wrapped__"):
+        source = source.__wrapped__
+    return source
+
+
+def _reads_headers(program: ir.Program) -> bool:
+    """Whether the user's CUDA C++ may include files that can change behind the cache."""
+    flags = (flag for kernel in program.kernels.values() for flag in kernel.options.cuda_flags)
+    return any(flag.startswith(_INCLUDE_FLAGS) for flag in flags)
+
+
+def _finish(program: ir.Program, key: str | None) -> Artifact:
+    from tirx_triton import pipeline
     from tirx_triton.runtime.host.translate import translate
 
-    gpu.prepare_launchers()
-    program = frontend.read(source, arch, default_arch=gpu.current_arch)
-    gpu.prepare_launchers(len(kernel.params) for kernel in program.kernels.values())
     host = deep.run(functools.partial(translate, program))
-    return Artifact(host, pipeline.compile_kernels(program))
+    artifact = Artifact(host, pipeline.compile_kernels(program))
+    if key is not None:
+        cache.put(key, artifact)
+    return artifact
+
+
+def build(source: object, arch: str | None = None, *, iket: modes.Option = False) -> Artifact:
+    """Compile the host program and every kernel of a TIRx function or module."""
+    return start(source, arch, iket=iket)()
+
+
+def show_warnings(artifact: Artifact) -> None:
+    for binary in artifact.binaries.values():
+        for diagnostic in binary.diagnostics:
+            diagnostic.warn()
 
 
 def instantiate(artifact: Artifact) -> Kernel:
     """Make an artifact callable, and show the warnings of its compilation."""
-    for binary in artifact.binaries.values():
-        for diagnostic in binary.diagnostics:
-            diagnostic.warn()
+    show_warnings(artifact)
     return Kernel(artifact)
 
 
-def compile(func: object, arch: str | None = None) -> Kernel:
+def compile(func: object, arch: str | None = None, *, iket: modes.Option = False) -> Kernel:
     """Compile a TIRx function or module.
 
     `arch` is a name such as "sm_90a", and then no GPU is needed. By default it is the one that the
     current TIRx Target or the function names, and else the current GPU's.
+
+    `iket=True` makes IKET annotations record within `tirx_triton.trace()`, and `iket="nvidia"`
+    under NVIDIA's run-iket. Otherwise they vanish.
     """
-    return instantiate(build(func, arch))
+    return instantiate(build(func, arch, iket=iket))

@@ -1,0 +1,105 @@
+"""Diverts the CUDA compilations of TIRx's own entry points, and restores them."""
+
+from __future__ import annotations
+
+import contextvars
+import functools
+import importlib
+import importlib.util
+import inspect
+import sys
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any
+
+from tirx_triton.errors import CompileError
+from tirx_triton.frontend.distributions import APACHE_TVM, PACKAGES, STANDALONE
+
+# Takes a function or module and an arch, under the Target that the caller gave.
+Compile = Callable[[Any, str | None], object]
+
+# A distribution -> the module and name of each entry point, and the name of its pipeline argument.
+_ENTRY_POINTS = {
+    STANDALONE: [("tvm_tirx.tirx", "compile", "pipeline")],
+    APACHE_TVM: [("tvm", "compile", "tir_pipeline"), ("tvm.tirx", "build", "pipeline")],
+}
+_PIPELINES = (None, "default", "tirx")
+# Set while stock builds for another target, since one entry point calls the other.
+_in_stock = contextvars.ContextVar("in_stock", default=False)
+
+
+def _distribution() -> ModuleType:
+    """The one that this process uses. To import the other as well would abort the process."""
+    names = [name for name in PACKAGES if sys.modules.get(name)]
+    names = names or [name for name in PACKAGES if importlib.util.find_spec(name)]
+    if len(names) != 1:
+        raise RuntimeError("import tvm_tirx or tvm, whichever you use, before register_backend()")
+    return importlib.import_module(names[0])
+
+
+def divert(compile: Compile) -> Callable[[], None]:
+    """Send CUDA compilations to `compile`, until the result is called."""
+    package = _distribution()
+    swaps = []
+    for module, name, pipeline in _ENTRY_POINTS[package.__name__]:
+        stock = getattr(importlib.import_module(module), name)
+        ours = _diverted(package, stock, pipeline, compile)
+        _rebind(name, stock, ours)
+        swaps.append((name, ours, stock))
+
+    def restore() -> None:
+        for swap in swaps:
+            _rebind(*swap)
+
+    return restore
+
+
+def _rebind(name: str, old: Any, new: Any) -> None:
+    """Also in modules that have run `from ... import compile`, which would else keep stock's.
+
+    The defining module keeps its own, for TIRx's C++ callers, which need a runtime module.
+    """
+    for module_name, module in list(sys.modules.items()):
+        names = vars(module) if type(module) is ModuleType else {}
+        if names.get(name) is old and module_name != old.__module__:
+            names[name] = new
+
+
+def _diverted(package: ModuleType, stock: Any, pipeline_name: str, compile: Compile) -> Any:
+    signature = inspect.signature(stock)
+
+    @functools.wraps(stock)
+    def entry_point(*args: Any, **kwargs: Any) -> Any:
+        given = signature.bind(*args, **kwargs).arguments
+        source = given["mod"]
+        target = None if _in_stock.get() else _cuda_target(package, source, given.get("target"))
+        if target is None:
+            token = _in_stock.set(True)
+            try:
+                return stock(*args, **kwargs)
+            finally:
+                _in_stock.reset(token)
+        if (pipeline := given.get(pipeline_name)) not in _PIPELINES:
+            raise CompileError(f"tirx_triton runs the 'tirx' pipeline, not {pipeline!r}")
+        with target:
+            return compile(source, str(target.attrs["arch"]) if "arch" in target.attrs else None)
+
+    return entry_point
+
+
+def _cuda_target(package: ModuleType, source: Any, target: Any) -> Any:
+    """The Target that stock would build for, if that is CUDA and `source` is all TIRx."""
+    functions = list(source.functions.values()) if hasattr(source, "functions") else [source]
+    if not all(type(f).__module__.startswith(f"{package.__name__}.tirx.") for f in functions):
+        return None
+    if package.__name__ == STANDALONE:
+        from tvm_tirx.backend.config import prepare_target
+
+        target = prepare_target(target, source)
+    declared = (function.attrs.get("target") for function in functions)
+    target = target or package.target.Target.current() or next(filter(None, declared), None)
+    if target is None:
+        return None
+    if isinstance(target, str | Mapping):
+        target = package.target.Target(target)
+    return target if target.kind.name == "cuda" else None

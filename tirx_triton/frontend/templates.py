@@ -1,0 +1,105 @@
+"""One view of `@T.function` and `@T.jit` functions: their parameters and specialisations."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import keyword
+import traceback
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tirx_triton.errors import CompileError, Location
+from tirx_triton.frontend.distributions import STANDALONE, package_of
+
+
+def is_template(source: object) -> bool:
+    """Whether `source` is a `@T.jit` function, which has no IR until it is specialised."""
+    return hasattr(source, "constexpr_names")
+
+
+def python_names(names: Sequence[str]) -> list[str]:
+    """`names` if they can name Python parameters. IR that was built by hand may have any."""
+    usable = {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
+    return list(names) if len(usable) == len(names) else [f"arg{i}" for i in range(len(names))]
+
+
+class Template:
+    """A function with any number of constexpr and optional parameters, including none."""
+
+    def __init__(self, source: Any) -> None:
+        self._package = package_of(source)
+        self._source = source
+        self.constexprs: frozenset[str] = frozenset()
+        self.optionals: frozenset[str] = frozenset()
+        if is_template(source):
+            self.name: str = source.func.__name__
+            self.constexprs, self.optionals = source.constexpr_names, source.optional_names
+            self.parameters = list(inspect.signature(source.func).parameters.values())
+        elif hasattr(source, "params"):
+            self.name = str(source.attrs.get("global_symbol", "main"))
+            names = python_names([str(param.name) for param in source.params])
+            kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+            self.parameters = [inspect.Parameter(name, kind) for name in names]
+        else:
+            raise CompileError(
+                f"expected a @T.function or @T.jit function, got {type(source).__name__}; "
+                "tirx_triton.compile takes modules"
+            )
+        self.runtime_names = [p.name for p in self.parameters if p.name not in self.constexprs]
+
+    @property
+    def keeps_absent_parameters(self) -> bool:
+        """Whether an optional parameter that was specialised to None still takes an argument."""
+        return self._package.__name__ == STANDALONE
+
+    def specialise(self, values: Mapping[str, object]) -> Any:
+        """The function for these constexprs, and None for each optional parameter that is named."""
+        if not is_template(self._source):
+            return self._source
+        try:
+            return self._source.specialize(**values)
+        except Exception as error:  # the function's body is the user's Python
+            call = ", ".join(f"{name}={value!r}" for name, value in values.items())
+            message = f"cannot specialise {self.name}({call}): {type(error).__name__}: {error}"
+            raise CompileError(message, self._where(error)) from error
+
+    def _where(self, error: Exception) -> Location:
+        code = self._source.func.__code__
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == code.co_filename]
+        return Location(code.co_filename, (lines[-1] if lines else None) or code.co_firstlineno)
+
+    def extents(self, values: Mapping[str, object]) -> dict[str, tuple[str, int]]:
+        """For each dynamic extent's name, the first parameter and axis that it is the size of."""
+        absent = () if self.keeps_absent_parameters else values
+        names = [name for name in self.runtime_names if name not in absent]
+        found: dict[str, tuple[str, int]] = {}
+        for name, param in zip(names, self.specialise(values).params, strict=True):
+            for axis, extent in enumerate(getattr(param.ty, "shape", ())):
+                if isinstance(extent, self._package.ir.Var):
+                    found.setdefault(str(extent.name), (name, axis))
+        return found
+
+    def configured(
+        self, config: Mapping[str, object] | None, default_arch: Callable[[], str]
+    ) -> contextlib.AbstractContextManager[object]:
+        """A scope in which `config` overrides the current Target's CUDA BackendConfig."""
+        if not config:
+            return contextlib.nullcontext()
+        if self._package.__name__ != STANDALONE:
+            raise CompileError("apache-tvm has no BackendConfig; that needs apache-tvm-tirx")
+        from tvm_tirx.backend.config import merge_backend_configs
+        from tvm_tirx.target import Target
+
+        current = Target.current()
+        settings = dict(current.export()) if current and current.kind.name == "cuda" else {}
+        try:
+            merged = merge_backend_configs(settings.get("backend_config"), {"cuda": config})
+        except (TypeError, ValueError) as error:
+            raise CompileError(str(error)) from error
+        settings.update(kind="cuda", arch=settings.get("arch") or default_arch())
+        target: contextlib.AbstractContextManager[object] = Target(
+            {**settings, "backend_config": merged}
+        )
+        return target
