@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tirx_triton.dialect import mma_formats
-from tirx_triton.dialect.op import CustomOp, Operand, schema
+from tirx_triton.dialect.instruction import WORD, ptx_isa
+from tirx_triton.dialect.op import CustomOp, schema
+from tirx_triton.dialect.scope import Scope
+from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import Builder, Value
 from tirx_triton.ttgir import types as t
 
 _FIELD = 0x3FFF
-_WORD = Operand(t.I32)
 # TIRx's swizzle (none, 32, 64 or 128 bytes, 128 in atoms of 32) -> the top of the high word.
 _LAYOUTS = {1: 6 << 29, 2: 4 << 29, 3: 2 << 29, 4: 1 << 29}
 _VERSION = 1 << 14
@@ -42,8 +44,22 @@ class SharedDescriptor(CustomOp):
     """PTX ISA, "Shared memory descriptor"."""
 
     NAME = "tirx.tcgen05.smem_descriptor"
-    OPERANDS = schema(address=_WORD, leading=_WORD, stride=_WORD, swizzle=_WORD)
+    OPERANDS = schema(address=WORD, leading=WORD, stride=WORD, swizzle=WORD)
     RESULT = t.I64
+
+    def verify(self, scope: Scope) -> None:
+        rule = ptx_isa("Shared memory descriptor")
+        if excess := scope.facts.sum(self["address"]).remainder(16):
+            raise CompileError(
+                f"a matrix must be aligned to 16 bytes, and lies {excess} bytes past such a "
+                f"boundary {rule}"
+            )
+        swizzle = scope.facts.constant(self["swizzle"])
+        if swizzle and swizzle not in _LAYOUTS:
+            raise CompileError(
+                f"swizzle must be 0 (none), 1, 2 or 3 (32, 64 or 128 bytes), or 4 (128 bytes in "
+                f"atoms of 32), not {swizzle} {rule}"
+            )
 
     def lower(self, b: Builder) -> Value:
         address, leading, stride, swizzle = self.operands
@@ -62,7 +78,25 @@ class InstructionDescriptor(CustomOp):
     )
     RESULT = t.I32
 
+    @property
+    def described(self) -> mma_formats.Described:
+        fields = {name: value for name, value in self.attributes.items() if name != "cta_group"}
+        return mma_formats.Described(**fields)
+
+    def verify(self, scope: Scope) -> None:
+        """Some MMA must be able to take it. Whether a given one can is for that op to say."""
+        mma, group = self.described, self.attributes["cta_group"]
+        if group not in (1, 2):
+            raise CompileError(
+                f"n_cta_groups must be 1 or 2, not {group} {ptx_isa('Issue Granularity')}"
+            )
+        kind = mma_formats.kind_of(mma)
+        # Weight-stationary MMAs have no shapes of their own but those of 32 rows.
+        stationary = mma.m == 32 and group == 1 and not kind.scales
+        mma_formats.check(mma_formats.Form(kind, group, mma.sparse, stationary), mma)
+
+    def fold(self) -> int:
+        return mma_formats.encode(self.described)
+
     def lower(self, b: Builder) -> Value:
-        fields = self.attributes
-        kind = mma_formats.kind_of(fields["d"], fields["a"], fields["b"], fields.get("scale", ""))
-        return b.i32(mma_formats.encode(kind, fields))
+        return b.i32(self.fold())

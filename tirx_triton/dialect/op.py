@@ -22,14 +22,17 @@ def schema(**entries: _Entry) -> Mapping[str, _Entry]:
 
 
 class Operand:
-    """In a schema: the types that an operand may have. A type may be given by its start."""
+    """In a schema: the types that an operand may have. A dialect's type may have any fields."""
 
     def __init__(self, *types: str, optional: bool = False, variadic: bool = False) -> None:
         self.types, self.optional, self.variadic = types, optional, variadic
+        self._families = tuple(type for type in types if type[0] == "!")
 
     def admits(self, values: Sequence[Value]) -> bool:
         counted = len(values) == 1 or (self.variadic if values else self.optional)
-        return counted and all(value.type.startswith(self.types) for value in values)
+        return counted and all(
+            value.type in self.types or value.type.startswith(self._families) for value in values
+        )
 
 
 class CustomOp(Op):
@@ -96,6 +99,10 @@ class CustomOp(Op):
 
     def verify(self, scope: Scope) -> None:
         """Raise a CompileError for a provable fault, or warn. Both get the op's location."""
+
+    def fold(self) -> int | None:
+        """The result, if it is a constant."""
+        return None
 
     def lower(self, b: Builder) -> Value | None:
         """Emit the op's replacement, and return what stands for its result.

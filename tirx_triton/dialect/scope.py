@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from tirx_triton.dialect.facts import Facts
 from tirx_triton.dialect.op import CustomOp
 from tirx_triton.errors import Diagnostic
 from tirx_triton.ttgir import Module
@@ -19,18 +21,34 @@ class Scope:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.ops = [
-            op
+        self.blocks = {  # each custom op -> the block that holds it
+            op: block
             for function in module.functions
             for block in function.blocks
             for op in block.ops
             if isinstance(op, CustomOp)
-        ]
+        }
+        self.ops = list(self.blocks)
         self._by_class: defaultdict[type, list[Any]] = defaultdict(list)
         for op in self.ops:
             for kind in type(op).__mro__:
                 self._by_class[kind].append(op)
         self._analyses: dict[Callable[[Scope], Any], Any] = {}
+
+    @functools.cached_property
+    def facts(self) -> Facts:
+        return Facts(self.module)
+
+    def may_hide(self, ptx: str) -> bool:
+        """Whether code that is no custom op, such as the user's CUDA C++, might contain `ptx`."""
+        visible = ("__nv_", "vprintf(", *(f"{f.name}(" for f in self.module.functions))
+        return any(
+            (op.name == "llvm.inline_asm" and ptx in op.text)
+            or (op.name == "llvm.call" and not op.text.startswith(visible, len(" @")))
+            for function in self.module.functions
+            for block in function.blocks
+            for op in block.ops
+        )
 
     def all(self, kind: type[_Op]) -> list[_Op]:
         """Every op of this class, in source order."""

@@ -9,7 +9,7 @@ from itertools import groupby
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import BOOL, HANDLE, UINT32, Kind
-from tirx_triton.lowering import expansions
+from tirx_triton.lowering import custom_ops, expansions
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, node_rule, register_type, rule
 from tirx_triton.lowering.memory import Destination, shared_address
@@ -111,6 +111,7 @@ def assemble(ctx: Context, node: ir.Ptx) -> Assembly:
     if node.predicate is not None:
         instruction = f"@${first_input + len(result.inputs)} {instruction}"
         result.inputs.append(ctx.expr_as(node.predicate, BOOL))
+        result.read["predicate"] = result.inputs[-1:]
     result.template = " ".join(["{", *before, instruction, *after, "}"]) if before else instruction
     return result
 
@@ -127,13 +128,14 @@ def _instruction(ctx: Context, node: ir.Ptx) -> None:
     if expansions.expand(ctx, node):
         return
     assembly = assemble(ctx, node)
-    results = ctx.b.asm(
-        assembly.template,
-        assembly.inputs,
-        assembly.outputs,
-        volatile=node.volatile,
-        memory=node.clobbers_memory,
-    )
+    template, outputs = assembly.template, assembly.outputs
+    if op := custom_ops.op_for(node.opcode):
+        results = custom_ops.emit(ctx, op, node, template, assembly.read, outputs)
+    else:
+        memory = node.clobbers_memory
+        results = ctx.b.asm(
+            template, assembly.inputs, outputs, volatile=node.volatile, memory=memory
+        )
     write_back(ctx, assembly, results)
 
 

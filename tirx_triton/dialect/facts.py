@@ -1,0 +1,185 @@
+"""What is certain about integers and addresses: constants, alignment and equality.
+
+A value is worked out when it is first asked for, so checking a kernel takes linear time.
+"""
+
+from __future__ import annotations
+
+import operator
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+from tirx_triton.dialect.locals import Locals, element_size
+from tirx_triton.dialect.op import CustomOp
+from tirx_triton.ttgir import Block, Module, Op, Value
+from tirx_triton.ttgir import types as t
+
+_MOST_TERMS = 8
+# Where a block's shared memory starts, so where an array starts that has it all to itself.
+_WINDOW_ALIGNMENT = 1024
+_SHARED_ARRAY = re.compile(r"global (\w+) .*addr_space = 3 .*alignment = (\d+)")
+_CASTS = frozenset(
+    f"llvm.{name}" for name in "addrspacecast bitcast inttoptr ptrtoint sext trunc zext".split()
+)
+# Ops that depend on their operands alone -> their value for operands that are not negative.
+_PURE: dict[str, Callable[[int, int], int] | None] = {
+    "llvm.and": operator.and_,
+    "llvm.or": operator.or_,
+    "llvm.xor": operator.xor,
+    **dict.fromkeys(("llvm.lshr", "llvm.ashr"), operator.rshift),
+    **dict.fromkeys(("llvm.udiv", "llvm.sdiv"), operator.floordiv),
+    **dict.fromkeys(("llvm.urem", "llvm.srem"), operator.mod),
+    **dict.fromkeys(("llvm.add", "llvm.sub", "llvm.mul", "llvm.shl", "llvm.getelementptr")),
+    **dict.fromkeys(("llvm.icmp", "llvm.select", *_CASTS)),
+}
+
+
+class SharedArray(NamedTuple):
+    symbol: str  # "" for dynamic shared memory, which all such arrays name
+    alignment: int
+
+
+class Sum(NamedTuple):
+    """A constant plus multiples of unknowns. Equal sums have equal values."""
+
+    offset: int = 0
+    terms: frozenset[tuple[Hashable, int]] = frozenset()
+
+    @classmethod
+    def of(cls, unknown: Hashable, factor: int = 1) -> Sum:
+        return cls(0, frozenset({(unknown, factor)}))
+
+    def plus(self, other: Sum, times: int = 1) -> Sum:
+        terms = Counter(dict(self.terms))
+        terms.update({unknown: factor * times for unknown, factor in other.terms})
+        kept = frozenset(term for term in terms.items() if term[1])
+        return Sum(self.offset + other.offset * times, kept)
+
+    def remainder(self, power_of_two: int) -> int | None:
+        known = all(factor % power_of_two == 0 for _, factor in self.terms)
+        return self.offset % power_of_two if known else None
+
+    @property
+    def array(self) -> SharedArray | None:
+        """The shared array that this is an address in."""
+        arrays = [unknown for unknown, _ in self.terms if isinstance(unknown, SharedArray)]
+        return arrays[0] if len(arrays) == 1 else None
+
+
+def _width(type: str) -> int:
+    """The bits of an integer or a pointer, and 0 for anything else."""
+    return int(type[1:]) if type[0] == "i" else 64 * t.is_pointer(type)
+
+
+class Facts:
+    def __init__(self, module: Module) -> None:
+        self._arrays = _shared_arrays(module)
+        self._locals = [Locals(function) for function in module.functions]
+        self._definitions: dict[Value | None, Op] = {}
+        self._repeated: set[Block] = set()
+        for function, found in zip(module.functions, self._locals, strict=True):
+            self._definitions.update({op.result: op for op in function.prologue})
+            for block, loops in zip(function.blocks, found.flow.loops, strict=True):
+                self._definitions.update({op.result: op for op in block.ops})
+                if loops or not function.is_kernel:
+                    self._repeated.add(block)
+        self._sums: dict[Value, Sum] = {}
+        self._unknowns: dict[Hashable, int] = {}
+
+    def may_repeat(self, block: Block) -> bool:
+        """Whether one thread might run `block` twice."""
+        return block in self._repeated
+
+    def definition(self, value: Value) -> Op | None:
+        """The op that made a value, seen through local tensors."""
+        while (source := self._source(value)) is not value:
+            value = source
+        return self._definitions.get(value)
+
+    def constant(self, value: Value) -> int | None:
+        """A constant's bits, unsigned."""
+        total = self.sum(value)
+        return None if total.terms else total.offset % (1 << _width(value.type))
+
+    def sum(self, value: Value) -> Sum:
+        if value not in self._sums:
+            total, width = self._evaluate(value), _width(value.type)
+            if not width or total is None or len(total.terms) > _MOST_TERMS:
+                total = Sum.of(value)
+            else:
+                half = 1 << width - 1
+                total = total._replace(offset=(total.offset + half) % (2 * half) - half)
+            self._sums[value] = total
+        return self._sums[value]
+
+    def _source(self, value: Value) -> Value:
+        for found in self._locals:
+            value = found.source(value)
+        return value
+
+    def _evaluate(self, value: Value) -> Sum | None:
+        op = self._definitions.get(value)
+        if value.constant is not None:
+            return Sum(value.constant)
+        if op is None or not _width(value.type):
+            return None
+        if isinstance(op, CustomOp):
+            return None if (folded := op.fold()) is None else Sum(folded)
+        if op.name == "llvm.load":
+            return None if (source := self._source(value)) is value else self.sum(source)
+        if op.name == "llvm.mlir.addressof":
+            array = self._arrays.get(op.text.split()[0][1:])
+            return array and Sum.of(array, array.alignment)
+        if op.name not in _PURE:
+            return None
+        operands = [self.sum(operand) for operand in op.operands]
+        return self._linear(op, value, *operands) or self._nonlinear(op, value, operands)
+
+    def _linear(self, op: Op, result: Value, a: Sum, *others: Sum) -> Sum | None:
+        if op.name in _CASTS:
+            bits = self.constant(op.operands[0])
+            if bits is not None:
+                return a if op.name == "llvm.sext" else Sum(bits)
+            # Shared addresses have 32 bits, so no cast between wider types changes one.
+            return a if min(_width(op.operands[0].type), _width(result.type)) >= 32 else None
+        b = others[0]
+        match op.name.removeprefix("llvm."):
+            case "add":
+                return a.plus(b)
+            case "sub":
+                return a.plus(b, -1)
+            case "getelementptr":
+                return a.plus(b, element_size(op))
+            case "mul" if not (a.terms and b.terms):
+                return Sum().plus(a, b.offset) if a.terms else Sum().plus(b, a.offset)
+            case "shl" if not b.terms and 0 <= b.offset < _width(result.type):
+                return Sum().plus(a, 1 << b.offset)
+        return None
+
+    def _nonlinear(self, op: Op, result: Value, operands: list[Sum]) -> Sum:
+        fold = _PURE[op.name]
+        if fold and not any(operand.terms for operand in operands):
+            a, b = (operand.offset for operand in operands)
+            if op.name in ("llvm.and", "llvm.or", "llvm.xor") or (a >= 0 and b > 0):
+                return Sum(fold(a, b))
+        predicate = op.text.split()[0] if op.name == "llvm.icmp" else ""
+        key = (op.name, predicate, result.type, *operands)
+        unknown = self._unknowns.setdefault(key, len(self._unknowns))
+        mask = operands[1].offset if op.name == "llvm.and" and not operands[1].terms else 1
+        return Sum.of(unknown, mask & -mask)
+
+
+def _shared_arrays(module: Module) -> dict[str, SharedArray]:
+    places: dict[str, str] = {}
+    alignments: dict[str, int] = {}
+    for symbol, text in module.symbols.items():
+        if match := _SHARED_ARRAY.search(text):
+            place = places[symbol] = "" if match[1] == "external" else symbol
+            alignments[place] = max(alignments.get(place, 1), int(match[2]))
+    least = _WINDOW_ALIGNMENT if len(alignments) == 1 else 1
+    return {
+        symbol: SharedArray(place, max(alignments[place], least))
+        for symbol, place in places.items()
+    }
