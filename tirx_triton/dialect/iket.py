@@ -42,16 +42,19 @@ class _Log:
             b.load(cell, type, 8) for cell, type in zip(self._cells, self.FIELDS, strict=True)
         )
         lines = [
-            ".reg .pred leads; .reg .b32 lanes, others, slot, high; .reg .b64 now, at",
+            ".reg .pred leads; .reg .b32 lanes, others, slot, lost, high; .reg .b64 now, at",
             "activemask.b32 lanes",
             "and.b32 others, lanes, $4",
             "setp.eq.u32 leads, others, 0",
             "min.u32 slot, $1, $3",
             f"mad.wide.u32 at, slot, {records.RECORD.itemsize}, $2",
+            # Storing the cursor itself would make its increment wait for the store.
+            "sub.u32 lost, $1, slot",
+            "@leads add.u32 $1, $1, 1",
             "mov.u64 now, %clock64",
             "mov.b64 {$0, high}, now",
             f"prmt.b32 high, high, {site}, 0x5410",
-            "@leads st.global.v4.b32 [at], {$0, high, lanes, $1}",
+            "@leads st.global.v4.b32 [at], {$0, high, lanes, lost}",
         ]
         inputs = [base, last, rivals]
         for value, offset in ((payload, 16), (token, 24)):
@@ -59,7 +62,6 @@ class _Log:
                 width, operand = t.bits(value.type), 2 + len(inputs)
                 lines.append(f"@leads st.global.b{width} [at+{offset}], ${operand}")
                 inputs.append(value)
-        lines.append("@leads add.u32 $1, $1, 1")
         text = "".join(f"\t{line};\n" for line in lines)
         clock, cursor = b.asm(f"{{\n{text}\t}}", inputs, [t.I32, cursor], memory=True)
         b.store(cursor, self._cells[1], 8)

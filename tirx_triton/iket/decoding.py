@@ -123,8 +123,7 @@ class _Logs:
 
         # An event in a last slot comes after a gap, so it is of no use either.
         spilled = (within == long - 1 + lane * short) & (site != records.EXIT)
-        overwritten = (found["cursor"].astype(np.int64) - slots) % 2**32
-        self.dropped = int(overwritten.sum() + spilled.sum())
+        self.dropped = int(found["overwritten"].sum() + spilled.sum())
 
         # Within a warp the counter may wrap, but only once.
         clock = (found["clock"] & _CLOCK_MASK).astype(np.int64)

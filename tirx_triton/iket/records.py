@@ -3,7 +3,7 @@
 The lowest active lane records an event for its warp. PTX has no per-warp register, and lanes that
 diverge cannot share a cursor without memory, so each lane fills a log of its own. Nearly all
 events fall to lane 0, whose log is the long one. A log's last slot takes every record that does
-not fit; the cursor in it tells how many those were.
+not fit, and counts them.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ RECORD = np.dtype(
     [
         ("clock", "<u8"),  # the SM's cycle counter in 48 bits, and above those the site
         ("lanes", "<u4"),  # the mask of those that were active
-        ("cursor", "<u4"),  # the slot that it would have in a log without end
+        ("overwritten", "<u4"),  # how many records were in this slot before
         # The second half is written only where there is something to say.
         ("payload", "<u8"),
         ("token", "<u4"),  # a range_end's: the low 32 bits of its start's clock, with bit 0 set
