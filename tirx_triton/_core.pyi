@@ -26,6 +26,8 @@ def broken_tensor_map_rule(operands: Sequence[int | None]) -> str:
 def float_bits(dtype: str, value: float) -> int:
     """`value` rounded once to a float type, as that type's bits."""
 
-def is_math_function(name: str) -> bool: ...
+def math_arity(name: str) -> int:
+    """How many arguments the host's math function takes, or 0 if it has none of this name."""
+
 def export_source() -> str:
     """The host runtime's C++, for export_cuda_host."""

@@ -91,6 +91,9 @@ struct MathFunction {
   const char* name;
   double (*unary)(double);
   double (*binary)(double, double) = nullptr;
+  double (*ternary)(double, double, double) = nullptr;
+
+  size_t arity() const { return unary ? 1 : binary ? 2 : 3; }
 };
 
 inline double Rsqrt(double x) { return 1 / std::sqrt(x); }
@@ -99,6 +102,8 @@ inline double Sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 inline double LogAddExp(double x, double y) {
   return x == y ? x + std::log(2.0) : std::max(x, y) + std::log1p(std::exp(-std::fabs(x - y)));
 }
+inline double NextAfterF(double x, double y) { return nextafterf(x, y); }
+inline double FmaF(double x, double y, double z) { return fmaf(x, y, z); }
 inline double Ldexp(double x, double exponent) { return x * std::exp2(exponent); }
 
 // clang-format off
@@ -115,6 +120,9 @@ inline const MathFunction kMathFunctions[] = {
   {"pow", nullptr, std::pow}, {"fmod", nullptr, std::fmod}, {"atan2", nullptr, std::atan2},
   {"hypot", nullptr, std::hypot}, {"copysign", nullptr, std::copysign},
   {"logaddexp", nullptr, LogAddExp}, {"ldexp", nullptr, Ldexp},
+  // Rounding a double's result would not give these for float32.
+  {"nextafter", nullptr, std::nextafter}, {"nextafterf", nullptr, NextAfterF},
+  {"fma", nullptr, nullptr, std::fma}, {"fmaf", nullptr, nullptr, FmaF},
 };
 // clang-format on
 

@@ -162,9 +162,11 @@ class Machine {
 
   Word Math(const Instruction& it) const {
     const MathFunction& function = kMathFunctions[it.index];
-    double x = DecodeFloat(it.type, registers_[it.in.front()]);
-    double y = DecodeFloat(it.type, registers_[it.in.back()]);
-    return EncodeFloat(it.type, function.unary ? function.unary(x) : function.binary(x, y));
+    double x[3];
+    for (size_t i = 0; i < it.in.size(); ++i) x[i] = DecodeFloat(it.type, registers_[it.in[i]]);
+    if (function.unary) return EncodeFloat(it.type, function.unary(x[0]));
+    if (function.binary) return EncodeFloat(it.type, function.binary(x[0], x[1]));
+    return EncodeFloat(it.type, function.ternary(x[0], x[1], x[2]));
   }
 
   struct HostMemory {

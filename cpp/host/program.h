@@ -216,7 +216,7 @@ class Program {
       case Op::kMath:
         if (texts != 1) return false;
         it.index = Lookup(kMathFunctions, it.texts[0]);
-        return defines && it.type.is_float() && inputs == (kMathFunctions[it.index].unary ? 1 : 2);
+        return defines && it.type.is_float() && inputs == kMathFunctions[it.index].arity();
       case Op::kJump:
         return jumps && inputs == 0;
       case Op::kJumpUnless:

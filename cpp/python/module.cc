@@ -134,7 +134,9 @@ NB_MODULE(_core, module) {
     if (!type.is_float()) Malformed(name, " is no float");
     return EncodeFloat(type, value);
   });
-  module.def("is_math_function",
-             [](const std::string& name) { return Find(kMathFunctions, name) >= 0; });
+  module.def("math_arity", [](const std::string& name) {
+    int index = Find(kMathFunctions, name);
+    return index < 0 ? 0 : kMathFunctions[index].arity();
+  });
   module.def("export_source", [] { return kExportSource; });
 }

@@ -84,7 +84,16 @@ class GpuState {
   explicit GpuState(nb::object python) : python(std::move(python)) {}
 
   void* CurrentStream(int device) {
-    if (!current_stream_.is_valid()) current_stream_ = python.attr("current_stream");
+    if (!current_stream_.is_valid()) {
+      nb::object getter = python.attr("current_stream");
+      pytorch_ = FindExchangeApi(python.attr("tensor_type"));
+      current_stream_ = getter;
+    }
+    if (pytorch_ != nullptr) {
+      void* stream = nullptr;
+      if (pytorch_->current_stream(kCuda, device, &stream) != 0) throw nb::python_error();
+      return stream;
+    }
     nb::object stream = Checked(PyObject_CallOneArg(current_stream_.ptr(), nb::int_(device).ptr()));
     return PyLong_AsVoidPtr(stream.ptr());
   }
@@ -118,6 +127,7 @@ class GpuState {
   nb::object python;
 
  private:
+  const ExchangeApi* pytorch_ = nullptr;  // the faster way to the stream, where PyTorch has it
   nb::object current_stream_, knobs_;
   std::vector<std::unique_ptr<LoadedKernel>> loaded_;
 };

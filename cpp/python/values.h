@@ -46,7 +46,7 @@ struct ExchangeApi {
   const ExchangeApi* older;
   void *allocate, *to_managed, *from_managed;
   int (*to_view)(void* object, TensorView* view);
-  void* current_stream;
+  int (*current_stream)(int32_t device_type, int32_t device, void** stream);
 };
 
 inline const ExchangeApi* FindExchangeApi(nb::handle type) {

@@ -71,6 +71,7 @@ class MockDriver:
         cuda.current_device = torch._C._cuda_getDevice = lambda: 0
         cuda.get_device_capability = lambda device=0: (10, 0) if device == 2 else (9, 0)
         torch._C._cuda_getCurrentRawStream = lambda device: self.streams[device]
+        Gpus.tensor_type = OnGpu
         Gpus.allocate = staticmethod(self._allocate)
 
     def _allocate(self, size, device):

@@ -2,9 +2,11 @@
 
 import ctypes
 import gc
+import os
 import resource
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import host_programs as programs
 import pytest
@@ -53,6 +55,12 @@ def test_tritons_launcher_starts_the_kernel_on_the_current_stream(driver):
         assert launch["stream"] == stream and a.ordered_before == (stream or 1)
         assert launch["params"][-2:] == [bytes(8)] * 2
     assert torch.equal(b.tensor, 3 * a.tensor + 1)
+
+
+def test_one_launcher_serves_every_small_signature(driver):
+    compiled(driver, programs.add_into)(OnGpu(torch.ones(1)), OnGpu(torch.ones(1)))
+    compiled(driver, programs.tma_corner)(OnGpu(torch.ones(2, 16)), OnGpu(torch.ones(32)))
+    assert len(list(Path(os.environ["TRITON_CACHE_DIR"]).rglob("__triton_launcher*"))) <= 1
 
 
 def test_the_default_arch_is_the_gpus(driver):

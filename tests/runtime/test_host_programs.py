@@ -112,6 +112,16 @@ def test_float_arithmetic_rounds_in_its_own_types(x, h, k):
 
 
 @T.function
+def exact_math(x: T.float32) -> T.float32:
+    above: T.let = T.nextafter(x, T.float32(9))
+    return T.fma(above, above, -T.call_pure_extern("powf", above, T.float32(2), ty="float32"))
+
+
+def test_fma_nextafter_and_libm_work_in_float32():
+    assert compiled(exact_math).emulate(1.0) == 2.0**-46
+
+
+@T.function
 def checked_late(out: T.Tensor((1,), "int32"), limit: T.int32, blocks: T.int32):
     with T.device_entry(launch=Config(grid=1, block=32)):
         out[0] = 1

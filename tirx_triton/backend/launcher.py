@@ -14,10 +14,12 @@ import functools
 import hashlib
 import os
 import subprocess
+import sysconfig
 import tempfile
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
@@ -25,6 +27,8 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import driver as nvidia_driver
 from triton.compiler.compiler import CompiledKernel, LazyDict
+from triton.runtime import build
+from triton.runtime.cache import get_cache_manager
 
 from tirx_triton.backend.binary import Binary
 
@@ -49,7 +53,7 @@ _NO_SCRATCH = SimpleNamespace(
 )
 
 _building = threading.RLock()
-_prepared: set[int] = set()
+_preparing: dict[int, threading.Thread | None] = {}  # by slot count
 
 
 def _source(types: Sequence[str]) -> SimpleNamespace:
@@ -72,20 +76,45 @@ def _driver() -> Any:
 
 @functools.cache
 def _slot_launcher(slots: int) -> Any:
+    if (thread := _preparing.get(slots)) is not None:
+        thread.join()
     return _driver().launcher_cls(_source(["nvTmaDesc"] * slots), _NO_SCRATCH)
+
+
+def _precompile(slots: int) -> None:
+    """Put 3.6's launcher in Triton's cache. Only loading it must wait for the driver."""
+    source = nvidia_driver.make_launcher({}, _source(["nvTmaDesc"] * slots).signature, None)
+    cache = get_cache_manager(hashlib.sha256((source + build.platform_key()).encode()).hexdigest())
+    name = "__triton_launcher"
+    file = name + sysconfig.get_config_var("EXT_SUFFIX")
+    if cache.get_file(file) is None:
+        with tempfile.TemporaryDirectory() as directory:
+            path = Path(directory, f"{name}.c")
+            path.write_text(source)
+            paths = (nvidia_driver.library_dirs(), nvidia_driver.include_dirs)
+            built = build._build(name, str(path), directory, *paths, nvidia_driver.libraries, [])
+            cache.put(Path(built).read_bytes(), file, binary=True)
+
+
+def _start(work: Callable[[], object]) -> threading.Thread:
+    def quietly() -> None:
+        with contextlib.suppress(Exception):  # the first launch tries again, and reports
+            work()
+
+    thread = threading.Thread(target=quietly, name="tirx_triton launcher")
+    thread.start()
+    return thread
 
 
 def prepare(param_counts: Iterable[int]) -> None:
     """Start building, in the background, what kernels with so many parameters will launch with."""
-
-    def build(slots: int) -> None:
-        # The first launch does the same, and reports what goes wrong.
-        with _building, contextlib.suppress(Exception):
-            _slot_launcher(slots)
-
-    for slots in set(map(_slot_count, param_counts)) - _prepared:
-        _prepared.add(slots)
-        threading.Thread(target=build, args=(slots,), name="tirx_triton launcher").start()
+    if not _preparing:
+        _start(_driver)
+    for slots in map(_slot_count, param_counts):
+        if slots not in _preparing:
+            _preparing[slots] = None
+            if _COMPILES_LAUNCHERS:
+                _preparing[slots] = _start(functools.partial(_precompile, slots))
 
 
 class Launcher:

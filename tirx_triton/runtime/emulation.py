@@ -103,6 +103,10 @@ class Emulation:
         shared_bytes: int,
         cooperative: bool,
     ) -> None:
+        from tirx_triton.iket import recording
+
+        for address, size in recording.emulated_memory():
+            self._memory.add("the IKET trace", address, size)
         module, entry = self._modules[kernel]
         module.launch(
             entry,

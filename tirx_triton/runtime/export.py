@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from tirx_triton import _core
+from tirx_triton.iket.records import HOOK
 from tirx_triton.runtime.artifact import Artifact
 from tirx_triton.runtime.host import format
 from tirx_triton.runtime.kernel import Kernel
@@ -61,6 +62,8 @@ def _cubins(artifact: Artifact) -> Iterator[str]:
 def _function(name: str, function: format.Function) -> str:
     if not re.fullmatch(r"\w+", name, re.ASCII):
         raise ValueError(f"cannot export {name!r}: its name is not an identifier of C")
+    if any(step["op"] == "call_packed" and step["texts"][0] == HOOK for step in function["code"]):
+        raise ValueError("a kernel compiled with iket=True cannot be exported")
     constants = ", ".join(f"{value}u" for value in function["constants"])
     return f"""
 extern "C" TVM_FFI_DLL_EXPORT int __tvm_ffi_{name}(

@@ -36,6 +36,7 @@ def prepare_launchers(param_counts: Iterable[int] = (0,)) -> None:
         launcher.prepare(param_counts)
 
 
+@functools.cache
 def stream_getter() -> Callable[[int], int]:
     """A built-in from a device's index to PyTorch's current stream there."""
     import torch
@@ -97,6 +98,12 @@ class Gpus:
     @property
     def current_stream(self) -> Callable[[int], int]:
         return stream_getter()
+
+    @property
+    def tensor_type(self) -> type:
+        import torch
+
+        return torch.Tensor
 
     @property
     def knobs(self) -> Any:

@@ -63,6 +63,11 @@ def address(value: Any) -> int | None:
 
 def call_packed(name: str, values: Sequence[tuple[str, Any]], device: int, stream: int) -> Any:
     """Call a function of tvm-ffi's registry. `device` is -1 in the emulator."""
+    from tirx_triton.iket import recording, records
+
+    if name == records.HOOK:
+        return recording.before_launch(*(value for _, value in values), device=device)
+
     import tvm_ffi
 
     function = tvm_ffi.get_global_func(name, allow_missing=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -97,6 +98,12 @@ class Kernel(_core.Function):
                 f"use device_kernels[name].asm with one of {names}"
             )
         return _Assembly(self._gpus.device_kernel(names[0]).asm)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file, atomically, that `tirx_triton.load` runs with no TIRx."""
+        from tirx_triton.runtime.saved import save
+
+        save(self._artifact, self._name, path)
 
     def emulate(self, *args: object) -> Any:
         """Run on CPU tensors or NumPy arrays, by executing the kernels' PTX in the emulator."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tirx_triton import _core
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend import ir
-from tirx_triton.frontend.types import BOOL, FLOAT64, HANDLE, UINT64, VOID, Kind, Type
+from tirx_triton.frontend.types import BOOL, FLOAT32, FLOAT64, HANDLE, UINT64, VOID, Kind, Type
 from tirx_triton.runtime.host.assembler import Assembler, Label, Register, is_float, type_name
 
 _OPERATORS = {
@@ -136,7 +136,9 @@ def _text(node: ir.Expr) -> str:
 
 
 def _math(scope: Expressions, name: str, args: Sequence[ir.Expr], type: Type) -> Register:
-    if not (_core.is_math_function(name) and is_float(type)):
+    if type is FLOAT32 and _core.math_arity(name + "f"):
+        name += "f"
+    if not (is_float(type) and 0 < _core.math_arity(name) == len(args)):
         raise CompileError(f"{name} cannot be used outside a kernel")
     code = scope.code
     inputs = [code.cast(scope.value(arg), FLOAT64) for arg in args]
@@ -146,7 +148,7 @@ def _math(scope: Expressions, name: str, args: Sequence[ir.Expr], type: Type) ->
 @_rule("call_extern", "call_pure_extern")
 def _libm(scope: Expressions, node: ir.Call) -> Register:
     name = _text(node.args[0])
-    if not _core.is_math_function(name) and _core.is_math_function(name.removesuffix("f")):
+    if not _core.math_arity(name) and _core.math_arity(name.removesuffix("f")):
         name = name[:-1]
     return _math(scope, name, node.args[1:], node.type)
 

@@ -12,7 +12,7 @@ strides. Any other argument fills one.
 | eq ne lt le gt ge and or xor shl shr | of operands | result | a, b | |
 | move, bitcast | of result | result | value | |
 | cast | of result | result | value | its type |
-| math | of all | result | one or two | the function |
+| math | of all | result | one to three | the function |
 | jump, jump_unless | | position | none, condition | |
 | return | | | the result, if any | |
 | require | | | condition, integers | exception, the text around each integer |
