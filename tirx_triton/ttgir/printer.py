@@ -9,20 +9,31 @@ from tirx_triton.ttgir.module import Function, Module, Op, Value, quote
 
 
 class _Locations(dict[Location | None, str]):
-    """Location -> the text that refers to it, so that each path is written once per place."""
+    """Location -> the text that refers to it in one function. Each place is written out once."""
+
+    def __init__(self, home: Location | None, aliases: list[str]) -> None:
+        self._home = home
+        self._aliases = aliases
 
     def __missing__(self, loc: Location | None) -> str:
-        self[loc] = text = "" if loc is None else f" loc(#loc{len(self)})"
+        text = ""
+        if loc is not None:
+            place = _place(loc)
+            if self._home and loc.file != self._home.file:
+                # Triton keeps another file's name only for code that it sees was inlined.
+                place = f"callsite({place} at {_place(self._home)})"
+            text = f" loc(#loc{len(self._aliases)})"
+            self._aliases.append(f"#loc{len(self._aliases)} = loc({place})")
+        self[loc] = text
         return text
 
-    def aliases(self) -> Iterator[str]:
-        for number, loc in enumerate(self):
-            if loc is not None:
-                yield f"#loc{number} = loc({quote(loc.file)}:{loc.line}:{loc.column})"
+
+def _place(loc: Location) -> str:
+    return f"{quote(loc.file)}:{loc.line}:{loc.column}"
 
 
 def to_mlir(module: Module) -> str:
-    locations = _Locations()
+    aliases: list[str] = []
     attributes = (
         'llvm.target_triple = "nvptx64-nvidia-cuda"',
         '"ttg.num-ctas" = 1 : i32',
@@ -32,11 +43,11 @@ def to_mlir(module: Module) -> str:
     )
     lines = [f"module attributes {{{', '.join(attributes)}}} {{"]
     # An op without a location would be placed in the temporary file that Triton parses.
-    home = locations[module.functions[0].loc]
+    home = _Locations(None, aliases)[module.functions[0].loc]
     lines += (f"  {symbol}{home}" for symbol in module.symbols.values())
     for function in module.functions:
-        lines += _function(function, locations)
-    lines += ("}", *locations.aliases(), "")
+        lines += _function(function, _Locations(function.loc, aliases))
+    lines += ("}", *aliases, "")
     return "\n".join(lines)
 
 
@@ -47,11 +58,7 @@ def _function(function: Function, locations: _Locations) -> Iterator[str]:
 
     def line(op: Op) -> str:
         result = f"{op.result.name} = " if op.result else ""
-        place = locations[op.loc]
-        if op.loc and function.loc and op.loc.file != function.loc.file:
-            # Triton keeps another file's name only for code that it sees was inlined.
-            place = f" loc(callsite({place[5:-1]} at {locations[function.loc][5:-1]}))"
-        return f"    {result}{op.name}{op.text}{place}"
+        return f"    {result}{op.name}{op.text}{locations[op.loc]}"
 
     keyword = "tt.func public" if function.is_kernel else "llvm.func internal"
     signature = ", ".join(map(parameter, function.params))
