@@ -1,90 +1,116 @@
 """Time the tutorials' kernels through tirx_triton, beside the stock backend and the libraries.
 
-    python benchmarks/kernels.py [--only first|rows|gemm ...] [--save docs/performance.json]
+    python benchmarks/kernels.py [--only first gemm rows] [--save docs/performance.json]
 
-Each kernel is checked against PyTorch at the size at which it is timed.
+Compiling all the sides takes far longer than timing them. So each job has a process of its own:
+first they all warm up at once, and then they take turns to measure, each alone on the GPU.
 """
 
 import argparse
+import contextlib
 import dataclasses
 import importlib
 import importlib.metadata
+import io
 import json
+import multiprocessing
 import sys
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-import torch
-import triton
-
-sys.path.insert(0, str(Path(__file__).parent.parent / "tutorials"))
-import compare
-import stock
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tutorials"))
 
 FORMAT_VERSION = 1
-Groups = dict[str, list[compare.Result]]
+WIDTHS = [1024, 2048, 4096, 8192, 16384, 32768]
+Groups = dict[str, list[Any]]  # lists of compare.Result, by the name of their table
+Job = Callable[[bool], Groups]  # told whether this run only warms up
 
 
-def first_kernels(options: argparse.Namespace) -> Groups:
-    results = importlib.import_module("01_first_kernel").measure()
-    compare.print_results(results)
-    return {"first kernels": results}
+def first_kernels(warming: bool) -> Groups:
+    return {"first kernels": importlib.import_module("01_first_kernel").measure()}
 
 
-def row_kernels(options: argparse.Namespace) -> Groups:
+def row_kernels(columns: int, warming: bool) -> Groups:
     tutorial = importlib.import_module("02_softmax_rmsnorm")
-    groups = {}
-    for name in tutorial.KERNELS:
-        groups[name] = [tutorial.measure(name, columns) for columns in options.columns]
-        compare.print_results(groups[name])
-    return groups
+    rounds = {"rounds": 1} if warming else {}
+    return {name: [tutorial.measure(name, columns, **rounds)] for name in tutorial.KERNELS}
 
 
-def gemm_steps(options: argparse.Namespace) -> Groups:
+def gemm_steps(warming: bool) -> Groups:
     tutorial = importlib.import_module("04_hopper_gemm")
-    steps: Groups = tutorial.measure()
-    tutorial.print_steps(steps, "cuBLAS")
-    tutorial.print_steps(steps, "stock")
-    compare.print_results(steps[max(steps)])
+    # The timed sizes must not be autotuned while other processes share the GPU.
+    steps: Groups = tutorial.measure((2560,)) if warming else tutorial.measure()
     return steps
 
 
-FAMILIES = {"first": first_kernels, "gemm": gemm_steps, "rows": row_kernels}
+def run_quietly(job: Job, warming: bool) -> Groups:
+    """Run a job without its line for each check that passes. One that fails still raises."""
+    with contextlib.redirect_stdout(io.StringIO()):
+        return job(warming)
+
+
+def describe_machine(families: list[str]) -> dict[str, str]:
+    import torch  # here, so that the workers can start before this slow import
+
+    if not torch.cuda.is_available():
+        sys.exit("This benchmark needs an NVIDIA GPU.")
+    if "gemm" in families and torch.cuda.get_device_capability() != (9, 0):
+        sys.exit("The GEMM needs a Hopper GPU. Time the rest with --only first rows.")
+    packages = {"PyTorch": "torch", "Triton": "triton", "TIRx": "apache-tvm-tirx"}
+    versions = {name: importlib.metadata.version(package) for name, package in packages.items()}
+    return {"GPU": torch.cuda.get_device_name(), **versions}
+
+
+def report(groups: Groups) -> None:
+    compare, gemm = map(importlib.import_module, ("compare", "04_hopper_gemm"))
+    steps = {name: results for name, results in groups.items() if results[0].unit == "TFLOP/s"}
+    for name in groups:
+        if name not in steps:
+            compare.print_results(groups[name])
+    if steps:
+        gemm.report(steps)
+    if not compare.stock.available():
+        print("The stock backend was left out: it needs the package apache-tvm-ffi-orcjit.")
+
+
+def save(path: Path, machine: dict[str, str], groups: Groups) -> None:
+    saved = {"version": FORMAT_VERSION, "machine": machine, "groups": groups}
+    text = json.dumps(saved, indent=1, ensure_ascii=False, default=dataclasses.asdict)
+    path.write_text(text + "\n", "utf-8")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", nargs="+", choices=FAMILIES, default=list(FAMILIES))
-    parser.add_argument(
-        "--columns",
-        nargs="+",
-        type=int,
-        choices=(widths := [2**n for n in range(10, 16)]),
-        default=widths,
-        help="row widths for softmax and RMSNorm",
-    )
+    families = ["first", "gemm", "rows"]
+    parser.add_argument("--only", nargs="+", choices=families, default=families)
+    parser.add_argument("--columns", nargs="+", type=int, choices=WIDTHS, default=WIDTHS)
     parser.add_argument("--save", type=Path, help="write all times to this JSON file")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
-        sys.exit("This benchmark needs an NVIDIA GPU.")
-    if "gemm" in options.only and torch.cuda.get_device_capability() != (9, 0):
-        sys.exit("The GEMM needs a Hopper GPU. Time the rest with --only first rows.")
-
-    setup = {
-        "GPU": torch.cuda.get_device_name(),
-        "PyTorch": str(torch.__version__),
-        "Triton": triton.__version__,
-        "TIRx": importlib.metadata.version("apache-tvm-tirx"),
+    by_family: dict[str, list[Job]] = {
+        "first": [first_kernels],
+        "gemm": [gemm_steps],
+        "rows": [partial(row_kernels, columns) for columns in options.columns],
     }
-    print(", ".join(f"{name}: {value}" for name, value in setup.items()))
-    if not stock.available():
-        print("The stock backend is left out: it needs the package apache-tvm-ffi-orcjit.")
-    groups: dict[str, object] = {}
-    for family in options.only:
-        for name, results in FAMILIES[family](options).items():
-            groups[name] = [dataclasses.asdict(result) for result in results]
-        if options.save:
-            saved = {"version": FORMAT_VERSION, "setup": setup, "groups": groups}
-            options.save.write_text(json.dumps(saved, indent=1, ensure_ascii=False) + "\n", "utf-8")
+    jobs = [job for family in options.only for job in by_family[family]]
+
+    groups: Groups = {}
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        workers = {job: stack.enter_context(ProcessPoolExecutor(1, spawn)) for job in jobs}
+        warm_ups = [worker.submit(run_quietly, job, True) for job, worker in workers.items()]
+        machine = describe_machine(options.only)
+        print(", ".join(f"{name}: {value}" for name, value in machine.items()))
+        for warm_up in warm_ups:
+            warm_up.result()
+        for job, worker in workers.items():
+            for name, results in worker.submit(run_quietly, job, False).result().items():
+                groups.setdefault(name, []).extend(results)
+            if options.save:
+                save(options.save, machine, groups)
+        report(groups)
 
 
 if __name__ == "__main__":

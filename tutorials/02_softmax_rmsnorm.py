@@ -11,7 +11,7 @@ which keeps it in registers between its passes. A row has a multiple of 8 column
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -46,10 +46,9 @@ def column_at(step: Any, threads: int) -> Any:
 @T.inline
 def load_row(tensor, row, threads, padding):
     """This thread's share of `tensor[*row, :]`, with `padding` past the end."""
-    columns = tensor.shape[-1]
     values = T.alloc_local((T.ceildiv(tensor.shape[-1], threads * VECTOR), VECTOR), "bfloat16")
     for step in T.unroll(values.shape[0]):
-        if column_at(step, threads) < columns:
+        if column_at(step, threads) < tensor.shape[-1]:
             values[step, vector(0)] = tensor[*row, vector(column_at(step, threads))]
         else:
             for i in T.unroll(VECTOR):
@@ -178,8 +177,12 @@ def make_problem(
 
 
 def check(name: str, inputs: list[torch.Tensor], out: torch.Tensor) -> None:
-    expected = KERNELS[name][1](*(tensor.float() for tensor in inputs))
-    common.check(f"{name} of {out.shape[0]} x {out.shape[1]}", out.float(), expected, rtol=2**-7)
+    x, *others = inputs
+    some = slice(None, None, 61 if len(x) > 1024 else 1)  # a float32 copy of all would take GBs
+    expected = KERNELS[name][1](x[some].float(), *(tensor.float() for tensor in others))
+    assert not out.isnan().any(), "part of the output was not written"
+    label = f"{name} of {out.shape[0]} x {out.shape[1]}"
+    common.check(label, out[some].float(), expected, rtol=2**-7)
 
 
 def check_small(device: torch.device) -> None:
@@ -199,7 +202,9 @@ def check_small(device: torch.device) -> None:
 
 
 @triton.jit
-def triton_rms_norm(x: Any, weight: Any, out: Any, epsilon: Any, COLUMNS: tl.constexpr) -> None:
+def triton_rms_norm(
+    x: tl.tensor, weight: tl.tensor, out: tl.tensor, epsilon: tl.tensor, COLUMNS: tl.constexpr
+) -> None:
     columns = tl.arange(0, COLUMNS)
     places = tl.program_id(0) * COLUMNS + columns
     values = tl.load(x + places).to(tl.float32)
@@ -208,19 +213,19 @@ def triton_rms_norm(x: Any, weight: Any, out: Any, epsilon: Any, COLUMNS: tl.con
 
 
 @triton.jit
-def triton_softmax(x: Any, out: Any, COLUMNS: tl.constexpr) -> None:
+def triton_softmax(x: tl.tensor, out: tl.tensor, COLUMNS: tl.constexpr) -> None:
     places = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
     values = tl.load(x + places).to(tl.float32)
     powers = tl.exp(values - tl.max(values))
     tl.store(out + places, powers * (1 / tl.sum(powers)))
 
 
-def fastest(launches: dict[int, common.Launch]) -> int:
-    times = common.time_sides({str(size): launch for size, launch in launches.items()}, rounds=10)
+def fastest(launches: Mapping[int, common.Launch]) -> int:
+    times = common.time_sides({str(size): launch for size, launch in launches.items()}, rounds=20)
     return int(min(times, key=times.__getitem__))
 
 
-def measure(name: str, columns: int, height: int = 32768) -> compare.Result:
+def measure(name: str, columns: int, height: int = 32768, rounds: int = 40) -> compare.Result:
     function, in_torch = KERNELS[name]
     in_triton = (triton_softmax if name == "softmax" else triton_rms_norm)[(height,)]
     inputs, out, arguments = make_problem(name, height, columns, torch.device("cuda"))
@@ -234,11 +239,12 @@ def measure(name: str, columns: int, height: int = 32768) -> compare.Result:
     check(name, inputs, out)
 
     tritons = {n: partial(in_triton, *arguments, columns, num_warps=n // 32) for n in blocks}
-    sides["Triton"] = tritons[fastest({**tritons})]
+    sides["Triton"] = tritons[fastest(tritons)]
     sides["torch.compile"] = partial(torch.compile(in_torch, dynamic=False), *inputs)
     sides["PyTorch"] = partial(in_torch, *inputs)
     sides["copy"] = partial(out.copy_, inputs[0])
-    return compare.measure(f"{name}, {height} x {columns}", 2 * out.nbytes, "TB/s", sides)
+    label = f"{name}, {height} x {columns}"
+    return compare.measure(label, 2 * out.nbytes, "TB/s", sides, rounds)
 
 
 def main() -> None:

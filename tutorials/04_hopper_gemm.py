@@ -10,6 +10,7 @@ There are two kernels, and each step is one of them with one more option on (see
 """
 
 import statistics
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -391,6 +392,23 @@ def steps(sms: int) -> dict[str, Any]:
     }
 
 
+# Step 8: autotuning.
+#
+# The best options depend on the sizes. Clusters take longer to start, and a small c needs narrow
+# tiles to fill the GPU. `autotune` times each config once for each (M, N, K), and keeps the winner
+# on disk.
+
+TUNING = "8. autotuning"
+tuned_gemm = tirx_triton.autotune(
+    configs=[
+        tirx_triton.Config({"BAND": 16}),
+        tirx_triton.Config({"CLUSTER": 2}),
+        tirx_triton.Config({"BLOCK_N": 128, "STAGES": 6}),
+    ],
+    key=["M", "N", "K"],
+)(specialised_gemm)
+
+
 def make_problem(m: int, n: int, k: int, device: torch.device) -> list[torch.Tensor]:
     a, b = (torch.randn(rows, k, dtype=torch.bfloat16, device=device) for rows in (m, n))
     return [a, b, torch.empty(m, n, dtype=torch.bfloat16, device=device)]
@@ -407,9 +425,13 @@ def check(kernels: dict[str, Any], a: torch.Tensor, b: torch.Tensor, c: torch.Te
 def measure(sizes: tuple[int, ...] = (2048, 4096, 6144, 8192)) -> dict[str, list[compare.Result]]:
     """Check every step at each size, then time them all in turn with stock's and with cuBLAS."""
     sms = torch.cuda.get_device_properties().multi_processor_count
+    options = {"BLOCKS": sms, "EPILOGUE": "overlapped"}
     functions = steps(sms)
-    kernels = {step: tirx_triton.compile(function) for step, function in functions.items()}
-    stocks = {step: stock.compile(f) for step, f in functions.items() if stock.available()}
+    kernels: dict[str, Any] = {step: tirx_triton.compile(f) for step, f in functions.items()}
+    kernels[TUNING] = partial(tuned_gemm, **options)
+    if stock.available():
+        with ThreadPoolExecutor() as pool:  # NVRTC takes seconds over each
+            list(pool.map(compare.stock_kernel, functions.values()))
     check(kernels, *make_problem(2999, 3000, 1000, torch.device("cuda")))
 
     results: dict[str, list[compare.Result]] = {step: [] for step in kernels}
@@ -418,11 +440,15 @@ def measure(sizes: tuple[int, ...] = (2048, 4096, 6144, 8192)) -> dict[str, list
         check(kernels, a, b, c)
         sides: dict[str, common.Launch] = {"cuBLAS": partial(torch.mm, a, b.T, out=c)}
         sides |= {step: partial(kernel, a, b, c) for step, kernel in kernels.items()}
-        sides |= {f"stock {step}": partial(kernel, a, b, c) for step, kernel in stocks.items()}
+        if stock.available():
+            assert tuned_gemm.best_config is not None
+            winner = specialised_gemm.specialize(**options, **tuned_gemm.best_config.kwargs)
+            for step, function in (functions | {TUNING: winner}).items():
+                sides[f"stock {step}"] = partial(compare.stock_kernel(function), a, b, c)
         times = common.time_sides(sides)
         for step in kernels:
             seconds = {compare.OURS: times[step], "cuBLAS": times["cuBLAS"]}
-            if step in stocks:
+            if stock.available():
                 seconds["stock"] = times[f"stock {step}"]
             results[step].append(compare.Result(f"{size}³", 2 * size**3, "TFLOP/s", seconds))
     return results
@@ -432,22 +458,27 @@ def print_steps(results: dict[str, list[compare.Result]], peer: str) -> None:
     """Print each step's speed as a percentage of `peer`'s, and its geometric mean over sizes."""
     rows = []
     for step, cases in results.items():
-        if ratios := [case.speedup(peer) for case in cases if peer in case.seconds]:
-            mean = statistics.geometric_mean(ratios)
-            rows.append([step, *(f"{ratio:.1%}" for ratio in (*ratios, mean))])
-    if rows:
-        common.print_table([f"Speed against {peer}", *(c.case for c in cases), "mean"], rows)
+        ratios = [case.speedup(peer) for case in cases]
+        rows.append([step, *(f"{r:.1%}" for r in (*ratios, statistics.geometric_mean(ratios)))])
+    sizes = [case.case for case in results[TUNING]]
+    common.print_table([f"Speed against {peer}", *sizes, "mean"], rows)
+
+
+def report(results: dict[str, list[compare.Result]]) -> None:
+    print_steps(results, "cuBLAS")
+    if stock.available():
+        print_steps(results, "stock")
+    compare.print_results(results[TUNING])
 
 
 def main() -> None:
     device = common.choose_device("sm_90a")
     if device.type == "cuda":
-        results = measure()
-        print_steps(results, "cuBLAS")
-        print_steps(results, "stock")
+        report(measure())
     else:  # with two SMs, a persistent block has more than one tile even at this size
         kernels = {step: tirx_triton.compile(f, arch="sm_90a") for step, f in steps(2).items()}
         check(kernels, *make_problem(150, 264, 264, device))
+        print(f"{TUNING} needs a GPU to time its configs on.")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import common
@@ -11,6 +11,8 @@ import stock
 import tirx_triton
 
 OURS = "tirx_triton"
+
+stock_kernel = cache(stock.compile)  # stock has no cache of its own
 
 
 @dataclass(frozen=True)
@@ -34,19 +36,22 @@ def both_backends(function: Any, *arguments: object) -> dict[str, common.Launch]
     """Launches of `function` as we compile it and, where that is installed, as stock does."""
     sides: dict[str, common.Launch] = {OURS: partial(tirx_triton.compile(function), *arguments)}
     if stock.available():
-        sides["stock"] = partial(stock.compile(function), *arguments)
+        sides["stock"] = partial(stock_kernel(function), *arguments)
     return sides
 
 
-def measure(case: str, work: int, unit: str, sides: Mapping[str, common.Launch]) -> Result:
-    return Result(case, work, unit, common.time_sides(sides))
+def measure(
+    case: str, work: int, unit: str, sides: Mapping[str, common.Launch], rounds: int = 30
+) -> Result:
+    return Result(case, work, unit, common.time_sides(sides, rounds))
 
 
 def print_results(results: Sequence[Result]) -> None:
     """Print our time and rate in each case, and our speed as a multiple of each peer's."""
     peers = [side for side in results[0].seconds if side != OURS]
+    digits = 2 if results[0].unit == "TB/s" else 0
     rows = []
     for result in results:
-        ours = [f"{result.seconds[OURS] * 1e6:.1f}", f"{result.rate():.3g}"]
+        ours = [f"{result.seconds[OURS] * 1e6:.1f}", f"{result.rate():.{digits}f}"]
         rows.append([result.case, *ours, *(f"{result.speedup(peer):.3f}x" for peer in peers)])
     common.print_table(["", "µs", results[0].unit, *(f"vs {peer}" for peer in peers)], rows)
