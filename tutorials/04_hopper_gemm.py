@@ -289,9 +289,11 @@ def produce(ring, tiles, a_map, b_map, k_steps):
     step: T.uint32 = 0
     while tile < tiles.count:
         row, column = tiles.corner(tile)
+        T.cuda.iket.range_push("load tile", tile)  # for tutorial 7; it vanishes unless traced
         for k in T.serial(k_steps, unroll=False):
             ring.load(step, a_map, b_map, row, column, k)
             step += 1
+        T.cuda.iket.range_pop()
         tile += T.uint32(T.cuda.grid_dim("x") // ring.cluster)
     if T.constexpr(ring.cluster > 1):
         for i in T.unroll(ring.stages):  # stay until the other block has stopped arriving here
@@ -309,6 +311,7 @@ def consume(ring, tiles, c, c_map, staging, k_steps, epilogue):
     held_column: T.int32 = 0
     while tile < tiles.count:
         row, column = tiles.corner(tile)
+        T.cuda.iket.range_push("multiply", tile)
         for k in T.serial(k_steps, unroll=False):
             ring.start_multiply(step, total, k > 0)
             if T.constexpr(epilogue == "overlapped"):
@@ -318,6 +321,8 @@ def consume(ring, tiles, c, c_map, staging, k_steps, epilogue):
                             store_slab(c_map, staging, pairs, slab, held_row, held_column)
             ring.finish_multiply(step)
             step += 1
+        T.cuda.iket.range_pop()
+        T.cuda.iket.range_push("epilogue")
         round_to_pairs(pairs, total)
         tile += T.uint32(T.cuda.grid_dim("x") // ring.cluster)
         if T.constexpr(epilogue == "direct"):
@@ -329,6 +334,7 @@ def consume(ring, tiles, c, c_map, staging, k_steps, epilogue):
         else:
             for slab in T.unroll(ring.block_n // SLAB):
                 store_slab(c_map, staging, pairs, slab, row, column)
+        T.cuda.iket.range_pop()
     T.ptx.cp.async_.bulk.wait_group.read(0)
 
 
@@ -344,6 +350,7 @@ def specialised_gemm(
     EPILOGUE: T.constexpr = "direct",
     BLOCK_N: T.constexpr = 256,  # or 128: slabs alternate between two buffers
     STAGES: T.constexpr = 4,
+    RING: T.constexpr = Ring,  # tutorial 7 passes one that times its waits
 ):
     a_map = describe(a, BLOCK_M)
     b_map = describe(b, BLOCK_N // CLUSTER)
@@ -359,7 +366,7 @@ def specialised_gemm(
     )
     pool = SMEMPool()
     staging = pool.alloc((MMA_WARPS, 2, 16, SLAB), "bfloat16", align=1024)
-    ring = Ring(pool, STAGES, BLOCK_N, CLUSTER)
+    ring = RING(pool, STAGES, BLOCK_N, CLUSTER)
     pool.commit()
     if T.cuda.thread_idx("x") == MMA_WARPS * 32:
         T.ptx.prefetch.tensormap(T.address_of(a_map))
