@@ -103,6 +103,17 @@ def to_fragments(matrices: Array, rows: int, columns: int, run: int) -> Array:
     return elements.reshape(-1, rows * columns // WARP)
 
 
+def multiply(a: Array, b: Array) -> Array:
+    """The product of (..., M, K) and the transpose of (..., N, K).
+
+    It is taken in strips too small for BLAS to use threads, whose spinning slows the emulator
+    many times over on a busy machine.
+    """
+    *batch, rows, depth = a.shape
+    strips: Array = a.reshape(*batch, -1, 8, depth) @ b.swapaxes(-1, -2)[..., None, :, :]
+    return strips.reshape(*batch, rows, -1)
+
+
 class SharedMatrix(NamedTuple):
     """A matrix descriptor. wgmma and tcgen05 differ only in how they code the swizzle."""
 

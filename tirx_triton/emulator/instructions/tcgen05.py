@@ -13,7 +13,7 @@ from ..convergence import one_by_one
 from ..decoder import Instruction, rule
 from ..errors import Fault, unmodelled
 from ..floats import FORMATS
-from ..matrices import SharedMatrix, check_in_shared, load_operands, to_stored, to_values
+from ..matrices import SharedMatrix, check_in_shared, load_operands, multiply, to_stored, to_values
 from ..program import Action
 from ..scalars import Array, field, split
 from ..swizzle import CHUNK, Swizzle
@@ -164,8 +164,7 @@ def _multiply(op: Instruction) -> Action:
         def product(block: int, b: Array) -> Array:
             a = load_a(block) * (-1 if field(word, 13, 1) != field(word, 14, 1) else 1)
             if not scaled:
-                plain: Array = a @ b.T
-                return plain
+                return multiply(a, b)
             scale_kind = "ue8m0" if field(word, 23, 1) else "e4m3"
             cells, depth = memory.cells[block], a.shape[1] // scale_count
             a_scales, b_scales = (
@@ -175,9 +174,7 @@ def _multiply(op: Instruction) -> Action:
                 )
             )
             a = a * a_scales[_LANE // WARP, _LANE].repeat(depth, axis=1)
-            quarters: Array = a.reshape(4, WARP, -1) @ (b * b_scales.repeat(depth, 2)).swapaxes(
-                1, 2
-            )
+            quarters = multiply(a.reshape(4, WARP, -1), b * b_scales.repeat(depth, axis=2))
             return quarters.reshape(rows, columns)
 
         def work() -> None:

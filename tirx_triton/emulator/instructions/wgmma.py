@@ -14,6 +14,7 @@ from ..matrices import (
     check_in_shared,
     from_fragments,
     load_operands,
+    multiply,
     register_count,
     run_length,
     take_shape,
@@ -98,7 +99,7 @@ def _multiply(op: Instruction) -> Action:
             operands.append(_locate(threads, read_a, m, a_kind, transpose_a))
             a = load_operands(operands[1], m, a_kind, transpose_a)
         b = load_operands(operands[0], n, b_kind, transpose_b)
-        total = to_fragments(sign * a.reshape(-1, m, k) @ b.swapaxes(1, 2), 16, n, 2)
+        total = to_fragments(multiply(sign * a.reshape(-1, m, k), b), 16, n, 2)
         adding = accumulate(threads)
         if adding.any():
             np.add(total, to_values(read_d(threads), d_kind), out=total, where=adding[:, None])
