@@ -84,6 +84,7 @@ class Autotuner:
         self._jit = func if isinstance(func, Jit) else Jit(func)
         self.template = template = self._jit.template
         self.__wrapped__ = self._jit
+        self.function = self._jit.function
         self.__name__ = template.name
         self.configs = configs
         self.best_config: Config | None = None  # of the latest call
@@ -237,7 +238,7 @@ class Autotuner:
             for index in pending:
                 config = self.configs[index]
                 if len(pending) > 1:
-                    self._say(f"compiling {index + 1}/{len(self.configs)}: {config}")
+                    self._say(f"preparing {index + 1}/{len(self.configs)}: {config}")
                 try:
                     values = self._values(tuning.values, index)
                     futures[index] = pool.submit(self._jit.start(values, config.backend_config))

@@ -116,7 +116,7 @@ class Jit:
         self.binder = Binder(self.template)
         self.arch = arch
         self.iket = iket
-        self.__wrapped__ = func
+        self.function = self.__wrapped__ = func
         self.__name__ = self.template.name
         self.__signature__ = self.binder.signature
         self._split = self.binder.split

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from tirx_triton.backend.binary import Binary
+from tirx_triton.errors import CompileError
 from tirx_triton.frontend.options import Options
 from tirx_triton.runtime import storage
 from tirx_triton.runtime.artifact import Artifact
@@ -32,7 +33,7 @@ def load(path: str | os.PathLike[str]) -> Kernel:
     try:
         binaries = {name: _for_this_triton(b) for name, b in saved.artifact.binaries.items()}
         return Kernel(dataclasses.replace(saved.artifact, binaries=binaries), saved.function)
-    except (KeyError, TypeError, ValueError) as error:
+    except (CompileError, KeyError, TypeError, ValueError) as error:
         raise ValueError(f"{path} holds no kernel that this release can run: {error}") from error
 
 

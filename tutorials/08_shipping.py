@@ -1,0 +1,205 @@
+"""Shipping a kernel: a custom op in a compiled model, CUDA graphs, and a file that needs no TIRx.
+
+    python tutorials/08_shipping.py
+
+The kernel is SwiGLU, silu(gate) * up, the activation of most transformers' feed-forward layers.
+"""
+
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import common
+import compare
+import torch
+from tvm_tirx.script import tirx as T
+
+import tirx_triton
+
+FEATURES, HIDDEN = 32, 128
+CLOSE = {"rtol": 1e-4, "atol": 1e-4}
+
+# Step 1: compile at the first call, and tune.
+#
+# Both kernels take flat tensors of `quads` times four elements. `jit` compiles when it is first
+# called. `autotune` also times each config, once for each value of its key. Kernels and winners
+# are kept on disk, so the second run of this script neither compiles nor tunes.
+
+quads = T.dynamic("quads", "int32")
+
+
+@tirx_triton.autotune(configs=[{"THREADS": 64}, {"THREADS": 256}, {"THREADS": 1024}], key=["gate"])
+@T.jit
+def swiglu_forward(
+    gate: T.Tensor((quads * 4,), "float32"),
+    up: T.Tensor((quads * 4,), "float32"),
+    out: T.Tensor((quads * 4,), "float32"),
+    *,
+    THREADS: T.constexpr,
+):
+    T.device_entry(launch=T.cuda.LaunchConfig(grid=T.ceildiv(quads, THREADS), block=THREADS))
+    quad = T.cuda.block_idx("x") * THREADS + T.cuda.thread_idx("x")
+    values = T.alloc_local((4,), "float32")
+    if quad < quads:
+        values[T.ramp(0, 1, 4)] = gate[T.ramp(quad * 4, 1, 4)]
+        for i in T.unroll(4):
+            values[i] = values[i] / (1.0 + T.exp(-values[i]))
+        out[T.ramp(quad * 4, 1, 4)] = values[T.ramp(0, 1, 4)] * up[T.ramp(quad * 4, 1, 4)]
+
+
+@tirx_triton.jit
+@T.function
+def swiglu_backward(
+    gate: T.Tensor((quads * 4,), "float32"),
+    up: T.Tensor((quads * 4,), "float32"),
+    d_out: T.Tensor((quads * 4,), "float32"),
+    d_gate: T.Tensor((quads * 4,), "float32"),
+    d_up: T.Tensor((quads * 4,), "float32"),
+):
+    T.device_entry(launch=T.cuda.LaunchConfig(grid=T.ceildiv(quads * 4, 256), block=256))
+    i = T.cuda.block_idx("x") * 256 + T.cuda.thread_idx("x")
+    if i < quads * 4:
+        sigmoid = 1.0 / (1.0 + T.exp(-gate[i]))
+        d_gate[i] = d_out[i] * up[i] * sigmoid * (1.0 + gate[i] * (1.0 - sigmoid))
+        d_up[i] = d_out[i] * gate[i] * sigmoid
+
+
+# Step 2: make operators of them.
+#
+# torch.compile can trace an operator of torch.library, provided that it knows which arguments are
+# written. `custom_op` reads that from the kernel. `emulate` lets CPU tensors use the emulator.
+
+forward_op = tirx_triton.custom_op("tutorial::swiglu_forward", swiglu_forward, emulate=True)
+backward_op = tirx_triton.custom_op("tutorial::swiglu_backward", swiglu_backward, emulate=True)
+
+
+# Step 3: allocate the results, and add the gradient. This is plain PyTorch.
+
+
+class SwiGLU(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(gate, up)
+        out = gate.new_empty(gate.shape)
+        forward_op(gate.reshape(-1), up.reshape(-1), out.view(-1))
+        return out
+
+    @staticmethod
+    def backward(context: Any, d_out: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        gate, up = context.saved_tensors
+        d_gate, d_up = gate.new_empty(gate.shape), up.new_empty(up.shape)
+        inputs = [tensor.contiguous().view(-1) for tensor in (gate, up, d_out)]
+        backward_op(*inputs, d_gate.view(-1), d_up.view(-1))
+        return d_gate, d_up
+
+
+def reference(gate: torch.Tensor, up: torch.Tensor) -> torch.Tensor:
+    return torch.nn.functional.silu(gate) * up
+
+
+class FeedForward(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.gate = torch.nn.Linear(FEATURES, HIDDEN, bias=False)
+        self.up = torch.nn.Linear(FEATURES, HIDDEN, bias=False)
+        self.down = torch.nn.Linear(HIDDEN, FEATURES, bias=False)
+
+    def forward(self, x: torch.Tensor, ours: bool = True) -> torch.Tensor:
+        gate, up = self.gate(x), self.up(x)
+        return self.down(SwiGLU.apply(gate, up) if ours else reference(gate, up))
+
+
+# Step 4: compile the model as one graph, for any batch size.
+
+
+def train_compiled(model: FeedForward, device: torch.device) -> None:
+    backend = "inductor" if device.type == "cuda" else "aot_eager"
+    compiled = torch.compile(model, fullgraph=True, dynamic=True, backend=backend)
+    for batch in (5, 24):
+        x = torch.randn(batch, FEATURES, device=device, requires_grad=True)
+        out, expected = compiled(x), model(x, ours=False)
+        common.check(f"compiled model, batch {batch}", out, expected, **CLOSE)
+        gradients = (torch.autograd.grad(y.square().sum(), x)[0] for y in (out, expected))
+        common.check(f"its gradient, batch {batch}", *gradients, **CLOSE)
+
+
+# Step 5: CUDA graphs.
+#
+# A kernel launches on the current stream, so a graph captures it like any other. Call it once
+# beforehand, since tuning cannot be captured. torch.compile's mode="reduce-overhead" does both.
+
+
+@torch.no_grad()
+def replay_a_graph(model: FeedForward) -> None:
+    x = torch.zeros(24, FEATURES, device="cuda")
+    model(x)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = model(x)
+    x.normal_()
+    graph.replay()
+    common.check("replayed graph", out, model(x, ours=False), **CLOSE)
+
+
+# Step 6: save a kernel, and run it where there is no TIRx.
+#
+# The file holds the cubin, the argument checks and the grid's arithmetic, so it still takes any
+# length. A build machine needs no GPU: `tirx_triton.compile(function, arch="sm_90a").save(path)`.
+
+SERVER = """
+import sys
+sys.modules["tvm_tirx"] = None  # any import of TIRx now fails
+import torch, tirx_triton
+
+kernel = tirx_triton.load("swiglu.tirx")
+gate, up, out = torch.load("tensors.pt")
+(kernel if out.is_cuda else kernel.emulate)(gate, up, out)
+torch.save(out, "out.pt")
+"""
+
+
+def serve_from_a_file(device: torch.device) -> None:
+    gate, up = torch.randn(2, 3072, device=device)
+    out = common.poisoned(3072, dtype=torch.float32, device=device)
+    if device.type == "cuda":
+        kernel = swiglu_forward.tune(gate, up, out)
+    else:
+        kernel = tirx_triton.compile(swiglu_forward.function.specialize(THREADS=256), "sm_90a")
+    with tempfile.TemporaryDirectory() as folder:
+        kernel.save(Path(folder, "swiglu.tirx"))
+        torch.save((gate, up, out), Path(folder, "tensors.pt"))
+        subprocess.run([sys.executable, "-c", SERVER], cwd=folder, check=True)
+        out = torch.load(Path(folder, "out.pt"))
+    common.check("saved kernel, in a process with no TIRx", out, reference(gate, up), **CLOSE)
+
+
+# Step 7: time the winner. PyTorch runs two kernels, and so moves five tensors to our three.
+
+
+def measure(size: int = 2**26) -> list[compare.Result]:
+    gate, up, out = torch.randn(3, size, device="cuda")
+    swiglu_forward(gate, up, out)
+    common.check(f"swiglu of {size} elements", out, reference(gate, up), **CLOSE)
+    winner = swiglu_forward.function.specialize(**swiglu_forward.best_config.kwargs)
+    sides = compare.both_backends(winner, gate, up, out)
+    sides["PyTorch"] = partial(reference, gate, up)
+    return [compare.measure(f"swiglu, {size}", 3 * gate.nbytes, "TB/s", sides)]
+
+
+def main() -> None:
+    device = common.choose_device()
+    print(torch.ops.tutorial.swiglu_backward.default._schema)
+    model = FeedForward().to(device)
+    train_compiled(model, device)
+    if device.type == "cuda":
+        replay_a_graph(model)
+    serve_from_a_file(device)
+    if device.type == "cuda":
+        compare.print_results(measure())
+
+
+if __name__ == "__main__":
+    main()
