@@ -46,6 +46,7 @@ def column_at(step: Any, threads: int) -> Any:
 @T.inline
 def load_row(tensor, row, threads, padding):
     """This thread's share of `tensor[*row, :]`, with `padding` past the end."""
+    T.static_assert(T.constexpr(int(tensor.shape[-1]) % VECTOR == 0), "a row must be whole vectors")
     values = T.alloc_local((T.ceildiv(tensor.shape[-1], threads * VECTOR), VECTOR), "bfloat16")
     for step in T.unroll(values.shape[0]):
         if column_at(step, threads) < tensor.shape[-1]:

@@ -183,6 +183,7 @@ def simple_gemm(
     STAGES: T.constexpr,
     BLOCK_N: T.constexpr = 256,
 ):
+    assert N % 2 == 0, "N must be even: c is stored in pairs"
     a_map = describe(a, BLOCK_M)
     b_map = describe(b, BLOCK_N)
     T.device_entry(
@@ -348,10 +349,11 @@ def specialised_gemm(
     BAND: T.constexpr = 8,
     CLUSTER: T.constexpr = 1,
     EPILOGUE: T.constexpr = "direct",
-    BLOCK_N: T.constexpr = 256,  # or 128: slabs alternate between two buffers
+    BLOCK_N: T.constexpr = 256,
     STAGES: T.constexpr = 4,
     RING: T.constexpr = Ring,  # tutorial 7 passes one that times its waits
 ):
+    T.static_assert(T.constexpr(BLOCK_N in (128, 256)), "a tile must be two or four slabs wide")
     a_map = describe(a, BLOCK_M)
     b_map = describe(b, BLOCK_N // CLUSTER)
     c_map = describe(c, 16)
