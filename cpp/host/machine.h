@@ -46,7 +46,7 @@ class Machine {
     queue_.clear();
     arguments_.clear();
     workspaces_.clear();
-    empty_maps_.clear();
+
     started_ = false;
     const Instruction* current = nullptr;
     Word result;
@@ -62,6 +62,9 @@ class Machine {
   }
 
  private:
+  // The driver cannot describe an empty tensor, so its map starts with this in place of an address.
+  static constexpr Word kEmptyMap = 0xe3b0'0000'0000'0001;
+
   struct Queued {
     int kernel;
     size_t arguments;
@@ -225,13 +228,10 @@ class Machine {
       cached.valid = cached.valid && cached.inputs[i] == value;
       cached.inputs[i] = value;
     }
-    empty_maps_.erase(std::remove(empty_maps_.begin(), empty_maps_.end(), descriptor),
-                      empty_maps_.end());
     if (!cached.valid) {
       TensorMapSpec spec(cached.inputs, count);
       if (spec.empty()) {
-        cached.map = {};
-        empty_maps_.push_back(descriptor);
+        cached.map = {{kEmptyMap}};
       } else {
         if (std::string rule = BrokenRule(spec); !rule.empty()) Refuse(rule);
         device.Encode(spec, &cached.map);
@@ -265,14 +265,13 @@ class Machine {
         continue;
       }
       if (value == 0) Refuse("the address of a tensor map is null");
-      if (std::count(empty_maps_.begin(), empty_maps_.end(), value) != 0) {
-        // The driver cannot describe an empty tensor. Skipping is right only if it changes nothing.
-        if (OutputsAreEmpty()) return;
+      TensorMap map;
+      std::memcpy(&map, reinterpret_cast<void*>(value), sizeof(map));
+      if (map.words[0] == kEmptyMap) {
+        if (OutputsAreEmpty()) return;  // skipping is right only if it changes nothing
         Refuse("a tensor map's globalDim must not be 0 while an output has elements");
       }
-      arguments_.resize(arguments_.size() + WordCount(kTensorMapBytes));
-      std::memcpy(&arguments_[arguments_.size() - WordCount(kTensorMapBytes)],
-                  reinterpret_cast<void*>(value), kTensorMapBytes);
+      arguments_.insert(arguments_.end(), std::begin(map.words), std::end(map.words));
     }
     device.Prepare(it.index, launch.config);
     queue_.push_back(launch);
@@ -306,7 +305,7 @@ class Machine {
   std::vector<Word> registers_;
   std::vector<HostMemory> memory_;
   std::vector<EncodedMap> maps_;
-  std::vector<Word> empty_maps_;
+
   std::vector<Workspace> workspaces_;
   std::vector<Queued> queue_;
   std::vector<Word> arguments_;

@@ -1,7 +1,9 @@
 """The host side of a function: control flow, arithmetic, workspaces, calls and modules."""
 
 import copy
+import gc
 import json
+import weakref
 
 import harness
 import pytest
@@ -176,7 +178,7 @@ def test_the_host_cannot_index_gpu_memory_or_out_of_bounds():
         table[i] = 5
         return table[3]
 
-    with pytest.raises(CompileError):
+    with pytest.raises(CompileError, match="x is accessed outside any kernel"):
         harness.compile(reads_gpu)
     assert compiled(overruns).emulate(3) == 5
     with pytest.raises(ArgumentError, match="out of bounds"):
@@ -241,6 +243,16 @@ def test_a_module_has_a_kernel_for_each_public_function():
         module(x)
     with pytest.raises(KeyError, match="the module has fill, negate"):
         module["blocks_for"]
+
+
+def test_a_kernel_is_shared_by_copies_and_freed_with_the_last():
+    kernel = harness.compile(add_into)
+    kernel.emulate(torch.ones(1), torch.ones(1))
+    assert copy.deepcopy([kernel])[0] is kernel
+    gpus = weakref.ref(kernel._gpus)
+    del kernel
+    gc.collect()
+    assert gpus() is None
 
 
 def rebuilt(kernel, host):

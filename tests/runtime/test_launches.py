@@ -119,3 +119,36 @@ def test_a_kernel_runs_with_each_launch_field(case):
 def test_a_launch_that_must_be_portable_is_held_to_it(fields, message):
     with pytest.raises(ArgumentError, match=message):
         harness.run(launched_with(grid=16, **fields), torch.zeros(16, dtype=torch.int32), None)
+
+
+TAGS = [
+    *("blockIdx.x", "tirx.use_cooperative_launch", "threadIdx.x", "threadIdx.y"),
+    *("tirx.use_programtic_dependent_launch", "tirx.use_dyn_shared_memory"),
+]
+
+
+@T.ir_module
+class Explicit:
+    @T.function
+    def add(out: T.Ptr(T.int32), amount: T.int64):
+        T.func_attr(
+            {
+                "target": T.target({"kind": "cuda", "arch": harness.ARCH}),
+                "calling_conv": 2,
+                "tirx.kernel_launch_params": TAGS,
+            }
+        )
+        T.cuda.atomic_add(out, T.cast(amount, "int32"))
+
+    @T.function
+    def main(out: T.Tensor((1,), "int32"), blocks: T.int32):
+        T.call_ffi_kernel("add", out.data, 1, blocks, 8, 2, 64, launch_params=TAGS)
+        T.call_ffi_kernel("add", out.data, -100, launch=Config(grid=2, block=3))
+        T.call_packed("add", out.data, 10_000, 1, 1, 1, 0)
+
+
+@needs_hopper
+def test_explicit_launches_by_tags_by_fields_and_by_call_packed():
+    out = torch.zeros(1, dtype=torch.int32)
+    harness.run(Explicit, out, 3)
+    assert out.item() == 3 * 16 - 600 + 10_000

@@ -108,6 +108,19 @@ def test_the_caller_may_keep_a_map_and_pass_its_address():
             load(x_map, x, out)
 
 
+def test_a_map_of_an_empty_tensor_is_known_when_it_comes_back():
+    @T.function
+    def encode_rows(x_map: T.Ptr(T.TensorMap), x: T.Tensor((m, 16), "float32")):
+        T.cuda.tensormap_encode_tiled(
+            x_map, x.data, 16, m, 64, 16, 2, 1, 1, descriptor_dtype="float32", rank=2
+        )
+
+    stored = (ctypes.c_char * 128)()
+    harness.run(encode_rows, stored, torch.ones(0, 16))
+    with pytest.raises(ArgumentError, match="globalDim must not be 0"):
+        harness.run(compiled(load_given), stored, None, torch.ones(32))
+
+
 LEGAL = {
     "dtype": 6,
     "address": 4096,

@@ -23,6 +23,8 @@ def export(tensor: Any) -> tuple[object, str | None]:
         if not dtype.startswith(("bfloat16", "float8")):
             raise BufferError(f"NumPy does not pack {dtype}")
         tensor = tensor.view(f"u{tensor.itemsize}")
+    if getattr(tensor, "requires_grad", False):
+        tensor = tensor.detach()
     options = {}
     device_type, index = tensor.__dlpack_device__()
     if device_type == _CUDA:

@@ -73,6 +73,10 @@ class Kernel(_core.Function):
             self._siblings[name] = Kernel(self._artifact, name, self._gpus)
         return self._siblings[name]
 
+    def __deepcopy__(self, memo: object) -> Kernel:
+        """A kernel never changes, so copies of a model that holds one can share it."""
+        return self
+
     def __repr__(self) -> str:
         names = self._name or ", ".join(self._artifact.host["functions"])
         archs = sorted({binary.arch for binary in self._artifact.binaries.values()})
