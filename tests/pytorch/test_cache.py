@@ -97,25 +97,25 @@ def test_arch_target_and_pass_context_are_in_the_key(compilations):
         assert len(compilations) == 4
 
 
-def test_instruments_always_see_the_passes(compilations):
+def test_instruments_see_the_passes_and_the_rest_is_still_cached(empty_cache):
     @pass_instrument
     class Recorder:
         def run_before_pass(self, module, info):
             passes.append(info.name)
 
-    for _ in range(2):
+    for arch in ("sm_90a", "sm_90a", "sm_80"):
         passes = []
         with PassContext(instruments=[Recorder()]):
-            compile(axpy)
+            compile(axpy, arch)
         assert passes
+    assert len(os.listdir(empty_cache)) == 2
 
 
-def test_include_paths_are_not_cached(compilations, tmp_path):
+def test_include_paths_are_not_cached(empty_cache, tmp_path):
     config = {"cuda": {"nvrtc": [f"-I{tmp_path}"]}}
     with Target({"kind": "cuda", "arch": "sm_90a", "backend_config": config}):
         compile(axpy)
-        compile(axpy)
-    assert len(compilations) == 2
+    assert not empty_cache.exists()
 
 
 def test_always_compile_bypasses_it(compilations, monkeypatch):

@@ -31,8 +31,11 @@ with tirx_triton.register_backend():
     tvm.compile(fill.specialize(N=1, y=None), target=target, tir_pipeline="tirx").emulate(x)
     tvm.tirx.build(fill.specialize(N=1, y=None), target, "tirx").emulate(x)
 assert (tvm.compile, tvm.tirx.build) == stock
-tirx_triton.jit(fill, arch="sm_90a").emulate(None, x, 10)
-tirx_triton.jit(fill, arch="sm_90a").emulate(x.copy(), x, 100)
+jitted = tirx_triton.jit(fill, arch="sm_90a")
+jitted.emulate(None, x, 10)
+jitted.emulate(x.copy(), x, 100)
+tirx_triton.autotune([{"N": 1000}], key=["x"])(jitted).emulate(None, x)
+assert len(list(tirx_triton.runtime.cache.directory().glob("*.kernel"))) == 4
 assert "tvm_tirx" not in sys.modules
 print(x[31])
 """
@@ -102,4 +105,6 @@ def test_an_unchanged_program_with_tirxs_own_tensors():
 @pytest.mark.skipif(importlib.util.find_spec("tvm") is None, reason="needs apache-tvm")
 def test_apache_tvm(tmp_path):
     (tmp_path / "program.py").write_text(APACHE_TVM)
-    assert float(output_of(start_python(tmp_path / "program.py"))) == 112
+    for _ in ("cold", "warm"):
+        process = start_python(tmp_path / "program.py", TRITON_CACHE_DIR=str(tmp_path))
+        assert float(output_of(process)) == 1112

@@ -1,31 +1,35 @@
-"""Digests everything that TIRx contributes to a compilation, without running its passes."""
+"""Digests of all that TIRx contributes to a compilation, before its passes or after them."""
 
 from __future__ import annotations
 
 import hashlib
-import sys
-from types import ModuleType
+import pickle
 
 from tirx_triton import deep
-from tirx_triton.frontend.distributions import package_of
+from tirx_triton.frontend import ir
+from tirx_triton.frontend.distributions import STANDALONE, package_of
 
 # Text of a serialised function that hides part of its meaning: the bits of a NaN, or a header of
 # the user's own.
 _OPAQUE = ('"value":NaN', '#include \\"')
-_DISPATCHERS = "tvm.tirx.operator.tile_primitive.dispatcher"
+_INCLUDE_FLAGS = ("-I", "--include-path", "-include", "--pre-include")
 
 
-def fingerprint(source: object) -> str | None:
+def of_source(source: object) -> str | None:
     """A digest of `source`, the current Target and the current PassContext.
 
     It covers names and source locations, which TIRx's structural hash leaves out. It is None where
-    the compilation depends on more than can be digested, and so must not be cached.
+    only running the passes can tell what they give.
     """
     from tvm_ffi.serialization import to_json_graph_str
 
     package = package_of(source)
+    # The tvm-ffi that we need crashes on serialising apache-tvm's nodes. That distribution's
+    # passes also read the environment, and call tile dispatchers that users register.
+    if package.__name__ != STANDALONE:
+        return None
     context = package.ir.transform.PassContext.current()
-    if context.instruments or _has_foreign_dispatchers(package):
+    if context.instruments:
         return None
     roots = [source, package.target.Target.current(), context]
 
@@ -41,8 +45,14 @@ def fingerprint(source: object) -> str | None:
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
 
 
-def _has_foreign_dispatchers(package: ModuleType) -> bool:
-    """Whether the user's own Python takes part in lowering tile primitives."""
-    table = getattr(sys.modules.get(_DISPATCHERS), "_DISPATCH_TABLE", {})
-    modules = {getattr(case.impl, "__module__", "") for cases in table.values() for case in cases}
-    return any(module.partition(".")[0] != package.__name__ for module in modules)
+def of_program(program: ir.Program) -> str | None:
+    """A digest of what the passes gave, or None if it includes files that may change."""
+    if has_include_paths(program):
+        return None
+    data = deep.run(lambda: pickle.dumps(program))  # only hashed, never stored or loaded
+    return None if b'#include "' in data else hashlib.sha256(data).hexdigest()
+
+
+def has_include_paths(program: ir.Program) -> bool:
+    flags = (flag for kernel in program.kernels.values() for flag in kernel.options.cuda_flags)
+    return any(flag.startswith(_INCLUDE_FLAGS) for flag in flags)

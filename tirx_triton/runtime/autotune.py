@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tirx_triton.errors import ArgumentError, CompileError
-from tirx_triton.frontend.fingerprint import fingerprint
 from tirx_triton.runtime import cache, compiler, trials
 from tirx_triton.runtime.artifact import Artifact
 from tirx_triton.runtime.jit import Arguments, Binder, Jit, Key, Values, on_device_of
@@ -159,11 +158,11 @@ class Autotuner:
         with self._lock:
             for index in range(len(self.configs)):
                 try:
-                    function = self.template.specialise(self._values(values, index))
+                    identity = self._jit.fingerprint(self._values(values, index))
                 except CompileError as error:
                     failures[index] = error
                     continue
-                tuning = _Tuning(values, fingerprint(function), self._readers(values, index))
+                tuning = _Tuning(values, identity, self._readers(values, index))
                 return self._tunings.setdefault(constants, tuning)
         raise self._nothing_fits(failures)
 
@@ -226,7 +225,7 @@ class Autotuner:
 
     def _fingerprint(self, tuning: _Tuning, index: int) -> str | None:
         try:
-            return fingerprint(self.template.specialise(self._values(tuning.values, index)))
+            return self._jit.fingerprint(self._values(tuning.values, index))
         except (CompileError, IndexError):
             return None
 

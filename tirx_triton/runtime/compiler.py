@@ -6,15 +6,12 @@ import functools
 from collections.abc import Callable
 
 from tirx_triton import deep, frontend
-from tirx_triton.frontend import ir
-from tirx_triton.frontend.fingerprint import fingerprint
+from tirx_triton.frontend import fingerprint, ir
 from tirx_triton.frontend.templates import Template, is_template
 from tirx_triton.iket import modes
 from tirx_triton.runtime import cache, gpu
 from tirx_triton.runtime.artifact import Artifact
 from tirx_triton.runtime.kernel import Kernel
-
-_INCLUDE_FLAGS = ("-I", "--include-path", "-include", "--pre-include")
 
 
 def gpu_arch() -> str | None:
@@ -40,19 +37,31 @@ def start(
         source = Template(source).specialise({})
     gpu.prepare_launchers()
     mode = modes.resolve(iket)
-    key = None
-    if (digest := fingerprint(source)) is not None:
-        fallback = None if arch else (gpu_arch(), default_arch.__name__)
-        key = cache.key("kernel", digest, arch, fallback, mode)
-    if key is not None and (cached := cache.get(key, Artifact)) is not None:
-        gpu.prepare_launchers(len(binary.params) for binary in cached.binaries.values())
+    fallback = None if arch else (gpu_arch(), default_arch.__name__)
+    key = _key(fingerprint.of_source(source), mode, arch, fallback)
+    if cached := _cached(key):
         return lambda: cached
+    program = frontend.read(source, arch, default_arch=default_arch)
+    if key is None or fingerprint.has_include_paths(program):
+        key = _key(fingerprint.of_program(program), mode)
+        if cached := _cached(key):
+            return lambda: cached
     from tirx_triton.iket.prepare import prepare
 
-    program = frontend.read(source, arch, default_arch=default_arch)
     prepare(program, mode)
     gpu.prepare_launchers(len(kernel.params) for kernel in program.kernels.values())
-    return functools.partial(_finish, program, None if _reads_headers(program) else key)
+    return functools.partial(_finish, program, key)
+
+
+def _key(digest: str | None, *settings: object) -> str | None:
+    return digest and cache.key("kernel", digest, *settings)
+
+
+def _cached(key: str | None) -> Artifact | None:
+    artifact = cache.get(key, Artifact) if key else None
+    if artifact is not None:
+        gpu.prepare_launchers(len(binary.params) for binary in artifact.binaries.values())
+    return artifact
 
 
 def _unwrapped(source: object) -> object:
@@ -60,12 +69,6 @@ def _unwrapped(source: object) -> object:
     while hasattr(source, "__wrapped__"):
         source = source.__wrapped__
     return source
-
-
-def _reads_headers(program: ir.Program) -> bool:
-    """Whether the user's CUDA C++ may include files that can change behind the cache."""
-    flags = (flag for kernel in program.kernels.values() for flag in kernel.options.cuda_flags)
-    return any(flag.startswith(_INCLUDE_FLAGS) for flag in flags)
 
 
 def _finish(program: ir.Program, key: str | None) -> Artifact:

@@ -11,7 +11,9 @@ import threading
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, overload
 
+from tirx_triton import frontend
 from tirx_triton.errors import ArgumentError
+from tirx_triton.frontend import fingerprint
 from tirx_triton.frontend.templates import Template
 from tirx_triton.iket import modes
 from tirx_triton.runtime import compiler
@@ -161,6 +163,13 @@ class Jit:
         function = self.template.specialise(values)
         with self.template.configured(config, lambda: self.arch or default_arch()):
             return compiler.start(function, self.arch, iket=self.iket, default_arch=default_arch)
+
+    def fingerprint(self, values: Values) -> str | None:
+        """A digest of one specialisation, if it can have one."""
+        function = self.template.specialise(values)
+        return fingerprint.of_source(function) or fingerprint.of_program(
+            frontend.read(function, self.arch, default_arch=default_arch)
+        )
 
     def candidates(self, values: Values) -> Iterator[Artifact]:
         """Everything that a call with these constexprs and absent arguments may run."""
