@@ -514,8 +514,8 @@ def time_steps(kernels: dict[str, Any], causal: bool, sms: int) -> None:
 def main() -> None:
     device = common.choose_device("sm_90a")
     on_gpu = device.type == "cuda"
-    sms = torch.cuda.get_device_properties().multi_processor_count if on_gpu else 2
-    shape = (3, 7, 1111) if on_gpu else (1, 2, 200)
+    sms = torch.cuda.get_device_properties().multi_processor_count if on_gpu else 4
+    shape = (3, 7, 1111) if on_gpu else (1, 5, 300)
     for causal in (False, True):
         kernels = {}
         for step in range(1 if on_gpu else len(STEPS), len(STEPS) + 1):

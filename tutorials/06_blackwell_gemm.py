@@ -25,7 +25,6 @@ from tvm_tirx.script import tirx as T
 
 import tirx_triton
 
-ARCHS = ("sm_100a", "sm_103a")
 M, N, K = T.dynamic("M"), T.dynamic("N"), T.dynamic("K")
 
 BLOCK_M = 128  # one row of C in each lane of tensor memory
@@ -410,8 +409,12 @@ def make_problem(
     return [a, b, c], a.float() @ b.float().T
 
 
-def show_instructions(kernels: dict[str, Any]) -> None:
-    """Count the tensor-core and TMA instructions that ptxas made of each kernel."""
+def inspect(sms: int) -> None:
+    """Show the tcgen05 ops of our IR, and count what ptxas makes of them and of TMA."""
+    # Always sm_100a: the disassembler that comes with Triton 3.6 cannot read sm_103a.
+    kernels = {step: tirx_triton.compile(specialise(step, sms), arch="sm_100a") for step in STEPS}
+    print("\nThe tcgen05 work is typed ops in our IR, which the compiler checks:")
+    print(*sorted(set(re.findall(r"tirx\.tcgen05\.\w+", kernels[SCALED].asm["ttgirx"]))), sep="\n")
     pattern = re.compile(r"\b(?:UTC\w+|LDTM|UTMA\w+|UBLKCP)(?:\.2CTA)?")
     counts = [Counter(pattern.findall(kernel.asm["sass"])) for kernel in kernels.values()]
     names = sorted({name for count in counts for name in count})
@@ -442,11 +445,8 @@ def main() -> None:
         print("These kernels have not run on Blackwell hardware.")
         sms, shape = 2, (200, 264, 144)
 
+    inspect(sms)
     kernels = {step: tirx_triton.compile(specialise(step, sms), arch=arch) for step in STEPS}
-    print("\nThe tcgen05 work is typed ops in our IR, which the compiler checks:")
-    print(*sorted(set(re.findall(r"tirx\.tcgen05\.\w+", kernels[SCALED].asm["ttgirx"]))), sep="\n")
-    show_instructions(kernels)
-
     for step, kernel in kernels.items():
         arguments, expected = make_problem(step, *shape, device)
         common.run(kernel, *arguments)
