@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from tirx_triton.errors import CompileError, Location
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import BOOL, UINT8, UINT32, Type
-from tirx_triton.iket import annotations
-from tirx_triton.iket.annotations import PRODUCERS, Event, Family, annotation, name_of, payload_of
+from tirx_triton.iket import syntax
 from tirx_triton.iket.records import PAYLOAD_FORMATS
+from tirx_triton.iket.syntax import PRODUCERS, Event, Family, annotation, name_of, payload_of
 
 MAX_NAME_BYTES = 32
 _ARGUMENT_COUNTS = {"range_pop": (0,), "sentinel_token": (1,)}
@@ -29,14 +27,6 @@ _PURE = frozenset(
 def has_effects(expression: ir.Expr) -> bool:
     calls = (node.op for node in ir.walk(expression) if isinstance(node, ir.Call))
     return any(op.startswith(_EFFECTFUL) and op not in _PURE for op in calls)
-
-
-@contextmanager
-def _at(loc: Location | None) -> Iterator[None]:
-    try:
-        yield
-    except CompileError as error:
-        raise error.at(loc) from None
 
 
 def _describe(payload: Type | None) -> str:
@@ -71,16 +61,20 @@ class Checked:
         # A token's tensor -> the names that it may hold.
         self.tokens: dict[ir.Tensor, set[str]] = {}
         self._started: set[str] = set()
-        body = list(annotations.statements(function.body))
+        body = list(syntax.statements(function.body))
         for statement in body:
-            if call := annotations.annotation_in(statement):
+            if call := syntax.annotation_in(statement):
                 self.calls[call] = call.loc or statement.loc or function.loc
-                with _at(self.calls[call]):
+                try:
                     self._check_call(call)
+                except CompileError as error:
+                    raise error.at(self.calls[call]) from None
         self._follow_tokens([statement for statement in body if isinstance(statement, ir.Store)])
         for statement in body:
-            with _at(statement.loc or function.loc):
+            try:
                 self._check_token_uses(statement)
+            except CompileError as error:
+                raise error.at(statement.loc or function.loc) from None
 
     def ended_by(self, call: ir.Call) -> list[str]:
         """The names of the ranges that a range_end may end."""
@@ -144,7 +138,8 @@ class Checked:
             if isinstance(node, ir.Tensor) and node in self.tokens:
                 raise CompileError(
                     f"{node.name} is an IKET token, which can only be copied to another token "
-                    "or passed to range_end"
+                    "or passed to range_end",
+                    statement.loc or node.loc,  # TIRx drops the place of an `if`
                 )
 
     def _check_assignment(self, store: ir.Store) -> None:

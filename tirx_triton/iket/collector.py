@@ -11,7 +11,8 @@ from tirx_triton.errors import CompileError, Location
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import INT32, STRING, UINT32, UINT64, VOID, pointer
 from tirx_triton.iket import records
-from tirx_triton.iket.annotations import (
+from tirx_triton.iket.checks import Checked
+from tirx_triton.iket.syntax import (
     annotation,
     directive,
     ends_thread,
@@ -19,7 +20,6 @@ from tirx_triton.iket.annotations import (
     payload_of,
     rewrite,
 )
-from tirx_triton.iket.checks import Checked
 
 _SETTINGS = dict(zip(records.Settings._fields, (UINT64, UINT64, UINT32, UINT32), strict=True))
 _SHAPE = [f"{what}.{axis}" for what in ("grid", "block") for axis in "xyz"]

@@ -178,8 +178,8 @@ class _Logs:
 def _payload(type: str, bits: int) -> Payload:
     if not type:
         return None
-    value: Payload
-    (value,) = struct.unpack_from("<" + records.PAYLOAD_FORMATS[type], bits.to_bytes(8, "little"))
+    layout = "<" + records.PAYLOAD_FORMATS[type]
+    value: Payload = struct.unpack_from(layout, bits.to_bytes(8, "little"))[0]
     return value
 
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend import ir
-from tirx_triton.iket.annotations import Event, Family, annotation, directive, name_of
 from tirx_triton.iket.checks import MAX_NAME_BYTES, Checked, Events
+from tirx_triton.iket.syntax import Event, Family, annotation, directive, name_of
 
 _POP_ID = 31
 _NATIVE_IDS, _EXTENDED_IDS = range(1, _POP_ID), range(64, 4096)

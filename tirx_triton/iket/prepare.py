@@ -5,7 +5,7 @@ from __future__ import annotations
 from tirx_triton import deep
 from tirx_triton.errors import CompileError, Diagnostic
 from tirx_triton.frontend import ir
-from tirx_triton.iket import annotations, balance, collector, nvidia
+from tirx_triton.iket import balance, collector, nvidia, syntax
 from tirx_triton.iket.checks import Checked, Events, has_effects
 from tirx_triton.iket.modes import Mode
 
@@ -25,11 +25,11 @@ def prepare(program: ir.Program, mode: Mode) -> None:
 
 
 def _is_annotated(function: ir.Function) -> bool:
-    return any(map(annotations.annotation_in, annotations.statements(function.body)))
+    return any(map(syntax.annotation_in, syntax.statements(function.body)))
 
 
 def _warn(kernel: ir.Function, diagnostic: Diagnostic) -> None:
-    warning = annotations.directive("warn", diagnostic.location, message=diagnostic.message)
+    warning = syntax.directive("warn", diagnostic.location, message=diagnostic.message)
     kernel.body.append(warning)
 
 
@@ -60,12 +60,12 @@ def _remove(found: Checked) -> None:
     """Drop annotations and tokens, and then the branches and loops that held nothing else."""
     holders = {
         statement
-        for statement in annotations.statements(found.function.body)
-        if any(annotations.inner_blocks(statement))
+        for statement in syntax.statements(found.function.body)
+        if any(syntax.inner_blocks(statement))
     }
 
     def without(statement: ir.Stmt) -> ir.Block:
-        emptied = statement in holders and not any(annotations.inner_blocks(statement))
+        emptied = statement in holders and not any(syntax.inner_blocks(statement))
         match statement:
             case ir.Allocate() | ir.Store() if statement.tensor in found.tokens:
                 return []
@@ -73,6 +73,6 @@ def _remove(found: Checked) -> None:
                 return []
             case ir.For() if emptied and not has_effects(statement.end):
                 return []
-        return [] if annotations.annotation_in(statement) else [statement]
+        return [] if syntax.annotation_in(statement) else [statement]
 
-    annotations.rewrite(found.function.body, without)
+    syntax.rewrite(found.function.body, without)

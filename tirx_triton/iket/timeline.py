@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from tirx_triton.iket.decoding import Decoded, Warp
 
@@ -52,7 +53,11 @@ def draw(path: str | os.PathLike[str], trace: Decoded, most: int, notes: Sequenc
         height = _ROW_HEIGHT * _INSET**depth
         # An outline parts long ranges that touch, but would hide short ones.
         outlines = [0.6 * (length * 1e5 > shown[row].end_ns) for _, length in spans]
-        style = {"facecolor": colours[name], "edgecolor": "white", "linewidth": outlines}
+        style: dict[str, Any] = {
+            "facecolor": colours[name],
+            "edgecolor": "white",
+            "linewidth": outlines,
+        }
         axes.broken_barh(spans, (row - height / 2, height), zorder=2 + depth, **style)
 
     points: defaultdict[str, list[tuple[float, float]]] = defaultdict(list)

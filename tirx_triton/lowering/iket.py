@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tirx_triton.dialect import iket
 from tirx_triton.frontend import ir
-from tirx_triton.iket.annotations import PREFIX, name_of, payload_of
 from tirx_triton.iket.checks import misplaced
+from tirx_triton.iket.syntax import PREFIX, name_of, payload_of
 from tirx_triton.lowering.context import Context, rule
 from tirx_triton.lowering.threads import special_register, thread_rank
 from tirx_triton.ttgir import Value
