@@ -1,0 +1,139 @@
+"""Find where a pipeline stalls, by looking inside the kernel with IKET, and remove the stalls.
+
+    python tutorials/07_finding_stalls.py
+
+The patient is the warp-specialised GEMM of tutorial 4, set up badly. A timer only says that it is
+slow. A trace says which warp waits, for what, and for how long. The script leaves a trace for
+https://ui.perfetto.dev and, if matplotlib is installed, a picture of each attempt in ./traces.
+"""
+
+import importlib
+import importlib.util
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import common
+import compare
+import torch
+from tvm_tirx.script import tirx as T
+
+import tirx_triton
+
+gemm = importlib.import_module("04_hopper_gemm")
+
+# Step 1: annotate.
+#
+# `produce` and `consume` in tutorial 4 already put a range around each tile:
+#
+#     T.cuda.iket.range_push("multiply", tile)  # the second argument is an optional payload
+#     ...
+#     T.cuda.iket.range_pop()
+#
+# Annotations vanish unless you compile with `iket=True`, so they can stay in a finished kernel.
+# A pipeline stalls at its barriers, so this ring puts a range around both of its waits as well.
+
+
+@T.meta_class
+class WatchedRing(gemm.Ring):
+    @T.inline
+    def wait_empty(self, step):
+        T.cuda.iket.range_push("wait for room")
+        gemm.Ring.wait_empty(self, step)
+        T.cuda.iket.range_pop()
+
+    @T.inline
+    def start_multiply(self, step, total, accumulate):
+        T.cuda.iket.range_push("wait for data")
+        T.cuda.mbarrier_wait(self.full.ptr_to([step % self.stages]), step // self.stages & 1)
+        T.cuda.iket.range_pop()
+        gemm.Ring.start_multiply(self, step, total, accumulate)  # whose own wait now passes
+
+
+# Step 2: record.
+#
+# Within `trace()`, each warp writes its events to global memory with the SM's cycle counter. All
+# blocks of this kernel do much the same, so one is enough.
+
+
+def record(kernel: Any, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> Any:
+    if c.is_cuda:
+        kernel(a, b, c)  # load the kernel and warm the caches; outside a trace it records nothing
+    with tirx_triton.trace(blocks=[0]) as trace:
+        common.run(kernel, a, b, c.fill_(torch.nan))
+    return trace
+
+
+def share(trace: Any, name: str) -> float:
+    """`trace.ranges` is plain data. This is the last column of `trace.summary()` again."""
+    ranges = [item for item in trace.ranges if item.name == name]
+    warps = {item.warp for item in ranges}
+    return sum(item.cycles for item in ranges) / sum(warp.cycles for warp in warps)
+
+
+# Step 3: read the trace, change one thing, and trace again.
+#
+# In a healthy pipeline only the producer waits: it runs ahead until the ring is full. With two
+# stages, the consumers "wait for data" too, although the producer is mostly waiting "for room".
+# Both sides waiting means latency, not bandwidth: a load takes longer than the one multiply that
+# can hide it. So add stages.
+#
+# What stands out then is the "epilogue". While the consumers store a tile, the tensor cores have
+# nothing to do, and the producer sits in one long "wait for room". So store each tile during the
+# next one's multiplies.
+
+ATTEMPTS = {
+    "two stages": {"STAGES": 2, "EPILOGUE": "direct"},
+    "four stages": {"STAGES": 4, "EPILOGUE": "direct"},
+    "overlapped epilogue": {"STAGES": 4, "EPILOGUE": "overlapped"},
+}
+STALLS = ("wait for data", "epilogue")
+
+
+def specialise(attempt: str, sms: int, ring: type = gemm.Ring) -> Any:
+    return gemm.specialised_gemm.specialize(BLOCKS=sms, CLUSTER=2, RING=ring, **ATTEMPTS[attempt])
+
+
+def investigate(attempt: str, sms: int, problem: list[torch.Tensor]) -> list[str]:
+    """Trace one attempt, and return the consumers' share of time in each stall."""
+    a, b, c = problem
+    kernel = tirx_triton.compile(specialise(attempt, sms, WatchedRing), arch="sm_90a", iket=True)
+    trace = record(kernel, a, b, c)
+    print()
+    common.check(attempt, c.float(), a.float() @ b.float().T, rtol=2**-7, atol=1e-5 * a.shape[1])
+    print(trace.summary())
+
+    Path("traces").mkdir(exist_ok=True)
+    path = Path("traces", attempt.replace(" ", "_"))
+    trace.save(path.with_suffix(".json"))
+    if importlib.util.find_spec("matplotlib"):
+        trace.plot(path.with_suffix(".png"))
+    return [f"{share(trace, stall):.1%}" for stall in STALLS]
+
+
+# Step 4: confirm it with a timer, on the kernels that ship, which have no tracing in them.
+
+
+def measure(attempt: str, sms: int, problem: list[torch.Tensor]) -> compare.Result:
+    a, b, c = problem
+    sides = compare.both_backends(specialise(attempt, sms), a, b, c)
+    sides["cuBLAS"] = partial(torch.mm, a, b.T, out=c)
+    return compare.measure(attempt, 2 * c.numel() * a.shape[1], "TFLOP/s", sides)
+
+
+def main() -> None:
+    device = common.choose_device("sm_90a")
+    if device.type == "cuda":
+        sms = torch.cuda.get_device_properties().multi_processor_count
+        problem = gemm.make_problem(4096, 4096, 1024, device)
+    else:
+        print("The emulator shows the order of events. Its cycles only count instructions.")
+        sms, problem = 2, gemm.make_problem(150, 264, 264, device)
+    rows = [[attempt, *investigate(attempt, sms, problem)] for attempt in ATTEMPTS]
+    common.print_table(["Share of a consumer's time", *STALLS], rows)
+    if device.type == "cuda":
+        compare.print_results([measure(attempt, sms, problem) for attempt in ATTEMPTS])
+
+
+if __name__ == "__main__":
+    main()
