@@ -11,6 +11,8 @@ from pathlib import Path
 import torch
 from tvm_tirx.script import tirx as T
 
+import tirx_triton
+
 HAS_GPU = torch.cuda.is_available()
 DEVICE = "cuda" if HAS_GPU else "cpu"
 n = T.dynamic("n", "int32")
@@ -24,11 +26,13 @@ def call(function, *args, **kwargs):
     return (function if HAS_GPU else function.emulate)(*args, **kwargs)
 
 
-def start_python(*arguments, python=sys.executable, **variables):
-    paths = [str(Path(__file__).parent), *filter(None, [os.environ.get("PYTHONPATH")])]
-    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(paths), **variables}
+def start_python(*arguments, **variables):
+    paths = [str(Path(tirx_triton.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths)), **variables}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([python, *map(str, arguments)], env=environment, text=True, **pipes)
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)], env=environment, text=True, **pipes
+    )
 
 
 def output_of(process):

@@ -14,7 +14,16 @@ from typing import Any
 from tirx_triton.errors import ArgumentError, CompileError
 from tirx_triton.runtime import cache, compiler, trials
 from tirx_triton.runtime.artifact import Artifact
-from tirx_triton.runtime.jit import Arguments, Binder, Jit, Key, Values, on_device_of
+from tirx_triton.runtime.jit import (
+    Arguments,
+    Binder,
+    Jit,
+    Key,
+    Values,
+    on_device_of,
+    traced_by_dynamo,
+    untraced,
+)
 from tirx_triton.runtime.kernel import Kernel
 
 Bench = Callable[[trials.Launch], float]
@@ -102,11 +111,15 @@ class Autotuner:
         return f"<tirx_triton.autotune {self.__name__}{self.__signature__}>"
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        if traced_by_dynamo():
+            return untraced(self.__call__)(*args, **kwargs)
         kernel, arguments = self._select(args, kwargs, False)
         return kernel(*arguments)
 
     def emulate(self, /, *args: object, **kwargs: object) -> Any:
         """Run in the emulator. It has no clock, so without `do_bench` the first to fit wins."""
+        if traced_by_dynamo():
+            return untraced(self.emulate)(*args, **kwargs)
         kernel, arguments = self._select(args, kwargs, True)
         return kernel.emulate(*arguments)
 

@@ -39,13 +39,13 @@ def start(
     mode = modes.resolve(iket)
     fallback = None if arch else (gpu_arch(), default_arch.__name__)
     key = _key(fingerprint.of_source(source), mode, arch, fallback)
-    if cached := _cached(key):
-        return lambda: cached
+    if hit := _cached(key):
+        return hit
     program = frontend.read(source, arch, default_arch=default_arch)
     if key is None or fingerprint.has_include_paths(program):
         key = _key(fingerprint.of_program(program), mode)
-        if cached := _cached(key):
-            return lambda: cached
+        if hit := _cached(key):
+            return hit
     from tirx_triton.iket.prepare import prepare
 
     prepare(program, mode)
@@ -57,11 +57,12 @@ def _key(digest: str | None, *settings: object) -> str | None:
     return digest and cache.key("kernel", digest, *settings)
 
 
-def _cached(key: str | None) -> Artifact | None:
+def _cached(key: str | None) -> Callable[[], Artifact] | None:
     artifact = cache.get(key, Artifact) if key else None
-    if artifact is not None:
-        gpu.prepare_launchers(len(binary.params) for binary in artifact.binaries.values())
-    return artifact
+    if artifact is None:
+        return None
+    gpu.prepare_launchers(len(binary.params) for binary in artifact.binaries.values())
+    return lambda: artifact
 
 
 def _unwrapped(source: object) -> object:

@@ -14,7 +14,7 @@ from tirx_triton.runtime.jit import Jit, Values
 from tirx_triton.runtime.kernel import Kernel
 
 if TYPE_CHECKING:
-    from torch.library import CustomOpDef
+    from torch._library.custom_ops import CustomOpDef
 
 # A function that the operator may run, with the names that its parameters have in the operator.
 Variant = tuple[Sequence[str], format.Function]

@@ -42,6 +42,17 @@ def on_device_of(arguments: Sequence[object]) -> contextlib.AbstractContextManag
     return contextlib.nullcontext()
 
 
+def traced_by_dynamo() -> bool:
+    """Whether torch.compile is tracing the caller. It must not follow a call into our compiler."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def untraced(method: Callable[..., Any]) -> Any:
+    """`method` as a graph break. Only an operator from `custom_op` can be part of a graph."""
+    return sys.modules["torch"].compiler.disable(method, reason="use tirx_triton.custom_op")
+
+
 class Binder:
     """Splits a call into a key, which selects a specialisation, and the kernel's arguments.
 
@@ -129,6 +140,8 @@ class Jit:
         return f"<tirx_triton.jit {self.__name__}{self.__signature__}>"
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        if traced_by_dynamo():
+            return untraced(self.__call__)(*args, **kwargs)
         try:
             key, arguments = self._split(*args, **kwargs)
             kernel = self._kernels.get(key)
@@ -141,6 +154,8 @@ class Jit:
 
     def emulate(self, /, *args: object, **kwargs: object) -> Any:
         """Run on CPU tensors or NumPy arrays, in the emulator."""
+        if traced_by_dynamo():
+            return untraced(self.emulate)(*args, **kwargs)
         try:
             key, arguments = self._split(*args, **kwargs)
             hash(key)

@@ -62,8 +62,9 @@ class Backup:
 def _view(argument: Any) -> Any:
     """The argument's elements as a tensor that can be copied to, unknown to autograd."""
     import torch
+    from torch.utils.dlpack import from_dlpack
 
-    tensor = argument.data if isinstance(argument, torch.Tensor) else torch.from_dlpack(argument)
+    tensor = argument.data if isinstance(argument, torch.Tensor) else from_dlpack(argument)
     if tensor.element_size() == 1:
         tensor = tensor.view(torch.uint8)  # some narrow types have no copy kernel
     for axis, stride in enumerate(tensor.stride()):
