@@ -1,0 +1,1 @@
+"""What benchmarks/library_kernels.py runs."""

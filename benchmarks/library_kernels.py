@@ -1,0 +1,35 @@
+"""Benchmarks of the public kernels in the PyPI package tirx-kernels.
+
+python benchmarks/library_kernels.py code            our cubins beside stock's; needs no GPU
+python benchmarks/library_kernels.py export FOLDER   compile those that suit an H100; needs no GPU
+python benchmarks/library_kernels.py hopper FOLDER   check and time them there; needs no TIRx
+"""
+
+import argparse
+import importlib
+import sys
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "tutorials"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    code, export, hopper = (commands.add_parser(name) for name in ("code", "export", "hopper"))
+    for command in (code, export, hopper):
+        command.add_argument("--only", default="", help="a pattern that kernel names must contain")
+    for command in (export, hopper):
+        command.add_argument("folder", type=Path)
+    code.add_argument("--configs", type=int, default=1, help="how many of each kernel's configs")
+    code.add_argument("--no-stock", action="store_true", help="only see that each one compiles")
+    export.add_argument("--small", action="store_true", help="sizes that the emulator can run")
+    options = vars(parser.parse_args())
+    # Imported late, because each command needs other packages.
+    sys.exit(importlib.import_module(f"library.{options.pop('command')}").main(**options))
+
+
+if __name__ == "__main__":
+    main()
