@@ -1,6 +1,6 @@
 """Time from a parsed function to its first result in a new process, beside stock and Triton.
 
-Run on an H100 or H200: python benchmarks/compile_time.py
+Run on an H100 or H200: python benchmarks/compile_time.py [add] [gemm]
 
 Each figure comes from a process of its own, which has imported its libraries and opened the GPU
 before the clock starts, and has compiled nothing. The cache is empty; or holds only the C helpers
@@ -11,15 +11,13 @@ import argparse
 import importlib
 import multiprocessing
 import os
-import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 import triton
@@ -30,13 +28,9 @@ import tirx_triton
 sys.path.insert(0, str(Path(__file__).parent.parent / "tutorials"))
 
 import common
-import compare
-import stock
 
-first_kernels = importlib.import_module("01_first_kernel")
-gemms = importlib.import_module("04_hopper_gemm")
-
-STOCK, TRITON = "stock TIRx", "@triton.jit"
+OURS, STOCK, TRITON = "tirx_triton", "stock TIRx", "@triton.jit"
+SIDES = {"add": (OURS, STOCK, TRITON), "gemm": (OURS, STOCK)}
 SIZE = 256
 
 
@@ -46,36 +40,23 @@ def triton_add(a: tl.tensor, b: tl.tensor, out: tl.tensor, length: tl.tensor) ->
     tl.store(out + i, tl.load(a + i, i < length) + tl.load(b + i, i < length), i < length)
 
 
-class Case(NamedTuple):
-    function: Callable[[], Any]
-    shape: tuple[int, ...]  # of its three tensors, which start as ones
-    dtype: torch.dtype
-    expected: float  # in all of the last tensor
-    sides: tuple[str, ...]
+def problem(case: str) -> tuple[Any, list[torch.Tensor], int]:
+    """A tutorial's function, its arguments, and the value that it leaves in all of the last."""
+    if case == "add":
+        function = importlib.import_module("01_first_kernel").vector_add
+        return function, [torch.ones(SIZE).cuda() for _ in range(3)], 2
+    function = importlib.import_module("04_hopper_gemm").specialised_gemm.specialize()
+    return function, [torch.ones(SIZE, SIZE, dtype=torch.bfloat16).cuda() for _ in range(3)], SIZE
 
 
-CASES = {
-    "add": Case(
-        lambda: first_kernels.vector_add, (SIZE,), torch.float32, 2, (compare.OURS, STOCK, TRITON)
-    ),
-    "GEMM": Case(
-        gemms.specialised_gemm.specialize, (SIZE, SIZE), torch.bfloat16, SIZE, (compare.OURS, STOCK)
-    ),
-}
+def work(case: str, side: str, parent: Connection) -> None:
+    """Get ready, be given a cache, and answer with the seconds to compile and to the result."""
+    import stock  # only after the fork, since importing TIRx opens the CUDA driver
 
-
-class Seconds(NamedTuple):
-    compiled: float
-    first_result: float
-
-
-def start_up(name: str, side: str, cache: str) -> Seconds:
-    """What one new process takes."""
-    os.environ["TRITON_CACHE_DIR"] = cache
-    case = CASES[name]
-    function = case.function()
-    tensors = [torch.ones(case.shape, dtype=case.dtype).cuda() for _ in range(3)]
+    function, tensors, expected = problem(case)
     torch.cuda.synchronize()
+    parent.send(side != STOCK or stock.available())
+    os.environ["TRITON_CACHE_DIR"] = parent.recv()
     start = time.perf_counter()
     if side == TRITON:
         launch = partial(triton_add[(1,)], length=SIZE)
@@ -84,53 +65,64 @@ def start_up(name: str, side: str, cache: str) -> Seconds:
     compiled = time.perf_counter()
     launch(*tensors)
     result = tensors[-1].cpu()
-    seconds = Seconds(compiled - start, time.perf_counter() - start)
-    if not bool((result == case.expected).all()):
-        raise RuntimeError(f"{side} computed a wrong {name}")
-    return seconds
+    seconds = compiled - start, time.perf_counter() - start
+    if not bool((result == expected).all()):
+        raise RuntimeError(f"{side} computed a wrong {case}")
+    parent.send(seconds)
+    parent.recv()  # a process that exits would disturb the next one's time
 
 
-def in_new_process(name: str, side: str, cache: str) -> Seconds:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-        return process.submit(start_up, name, side, cache).result()
+def fork(case: str, side: str) -> Connection:
+    ours, theirs = multiprocessing.Pipe()
+    multiprocessing.get_context("fork").Process(
+        target=work, args=(case, side, theirs), daemon=True
+    ).start()
+    theirs.close()
+    return ours
 
 
-def measure(name: str, side: str) -> tuple[Seconds, Seconds, Seconds]:
-    """With an empty cache, for a new kernel, and warm. Stock has no cache."""
+def row(side: str, workers: list[Connection]) -> list[str]:
+    waiting = iter(workers)
+
+    def timed(cache: str) -> list[str]:
+        worker = next(waiting)
+        worker.send(cache)
+        return [f"{seconds * 1e3:.0f}" for seconds in worker.recv()]
+
     with tempfile.TemporaryDirectory() as cache:
-        empty = in_new_process(name, side, cache)
-        if side == STOCK:
-            return empty, empty, empty
-        warm = in_new_process(name, side, cache)
+        _, empty = timed(cache)
+        if side == STOCK:  # it has no cache
+            return [side, empty, empty, empty, ""]
+        hit, warm = timed(cache)
         for path in Path(cache).rglob("*"):
             if path.is_file() and path.suffix != ".so":
                 path.unlink()
-        return empty, in_new_process(name, side, cache), warm
+        _, new = timed(cache)
+    return [side, empty, new, warm, hit if side == OURS else ""]
 
 
-def milliseconds(seconds: list[float]) -> str:
-    return f"{statistics.median(seconds) * 1e3:.0f}"
+def measure(case: str) -> None:
+    """The processes get ready together, and are then timed one at a time."""
+    workers = {
+        side: [fork(case, side) for _ in range(1 if side == STOCK else 3)] for side in SIDES[case]
+    }
+    ready = {side: [worker.recv() for worker in own] for side, own in workers.items()}
+    rows = [row(side, own) for side, own in workers.items() if all(ready[side])]
+    states = ["empty cache", "new kernel", "warm", "of which compile()"]
+    common.print_table([f"{case}: ms to the first result", *states], rows)
+    for process in multiprocessing.active_children():
+        process.terminate()
+        process.join()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeat", type=int, default=3, help="report the median of so many")
-    parser.add_argument("--jobs", type=int, default=1, help="processes that are timed at once")
-    options = parser.parse_args()
-    sides = [(name, side) for name, case in CASES.items() for side in case.sides]
-    sides = [(name, side) for name, side in sides if side != STOCK or stock.available()]
-    with ProcessPoolExecutor(options.jobs, multiprocessing.get_context("fork")) as pool:
-        runs = {
-            pair: [pool.submit(measure, *pair) for _ in range(options.repeat)] for pair in sides
-        }
-    rows = []
-    for (name, side), futures in runs.items():
-        states = list(zip(*(future.result() for future in futures), strict=True))
-        totals = [milliseconds([run.first_result for run in state]) for state in states]
-        hit = milliseconds([run.compiled for run in states[-1]]) if side == compare.OURS else ""
-        rows.append([f"{name}, {side}", *totals, hit])
-    header = ["ms to the first result", "empty cache", "new kernel", "warm", "of which compile()"]
-    common.print_table(header, rows)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(SIDES)}; by default all")
+    cases = parser.parse_args().cases or list(SIDES)
+    if unknown := set(cases) - SIDES.keys():
+        parser.error(f"there is no case {unknown.pop()!r}")
+    for case in cases:
+        measure(case)
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
 
 

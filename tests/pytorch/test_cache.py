@@ -19,23 +19,30 @@ def fill(out: T.Tensor((1,), "float64")):
     T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1))
     out[0] = T.float64(0.1)
 """
-# Forks, so that the eight start together and share one import.
+# Forks, so that the writers start together and share one import.
 RACE = """
-import os, runpy, sys, numpy, tirx_triton.emulator, tirx_triton.pipeline
+import os, runpy, signal, sys, tirx_triton.pipeline, tirx_triton.frontend.standalone
+from tirx_triton.runtime import cache
 fill = runpy.run_path(sys.argv[1])["fill"]
-for _ in range(8):
-    if os.fork() == 0:
-        out = numpy.zeros(1)
-        tirx_triton.compile(fill, "sm_90a").emulate(out)
-        os._exit(int(out[0] != 0.1))
-print([os.wait()[1] for _ in range(8)])
+
+def writers(count, killed):
+    for _ in range(count):
+        if os.fork() == 0:
+            if killed:
+                os.replace = lambda *paths: os.kill(os.getpid(), signal.SIGKILL)
+            tirx_triton.compile(fill, "sm_90a")
+            os._exit(0)
+    codes = {os.waitstatus_to_exitcode(os.wait()[1]) for _ in range(count)}
+    print(*codes, len(list(cache.directory().glob("*.kernel"))))
+
+writers(1, killed=True)
+writers(8, killed=False)
 """
-COMPILE = """
-import os, runpy, signal, sys, tirx_triton
-if "killed" in sys.argv:
-    os.replace = lambda *paths: os.kill(os.getpid(), signal.SIGKILL)
-tirx_triton.compile(runpy.run_path(sys.argv[1])["fill"], "sm_90a")
-print("miss" if "tirx_triton.pipeline" in sys.modules else "hit")
+HIT = """
+import runpy, sys, numpy, tirx_triton
+out = numpy.zeros(1)
+tirx_triton.compile(runpy.run_path(sys.argv[1])["fill"], "sm_90a").emulate(out)
+print(out[0], "miss" if "tirx_triton.pipeline" in sys.modules else "hit")
 """
 
 
@@ -196,18 +203,14 @@ def test_a_cache_that_cannot_be_created_is_ignored(empty_cache):
 
 
 def test_a_killed_writer_then_eight_racers_then_a_hit(tmp_path):
-    def python(*arguments):
-        return start_python("-c", *arguments, TRITON_CACHE_DIR=str(tmp_path / "cache"))
+    # A copy, because an edit to the checkout during this test would rightly change the key.
+    shutil.copytree(Path(tirx_triton.__file__).parent, tmp_path / "tirx_triton")
+    (tmp_path / "fill.py").write_text(SOURCE)
 
-    def entries():
-        return list((tmp_path / "cache" / "tirx_triton").glob("*.kernel"))
+    def output(script):
+        (tmp_path / "script.py").write_text(script)
+        files = tmp_path / "script.py", tmp_path / "fill.py"
+        return output_of(start_python(*files, TRITON_CACHE_DIR=str(tmp_path / "cache")))
 
-    file = tmp_path / "fill.py"
-    file.write_text(SOURCE)
-    killed = python(COMPILE, file, "killed")
-    killed.communicate()
-    assert killed.returncode == -signal.SIGKILL
-    assert entries() == []
-    assert output_of(python(RACE, file)).strip() == str([0] * 8)
-    assert len(entries()) == 1
-    assert output_of(python(COMPILE, file)).strip() == "hit"
+    assert output(RACE).splitlines() == [f"{-signal.SIGKILL} 0", "0 1"]
+    assert output(HIT) == "0.1 hit\n"
