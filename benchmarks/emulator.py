@@ -48,7 +48,7 @@ def main() -> None:
         inputs = [a.clone(), b.clone()]
         rows.append(measure(f"vector add, {length:,}", first.vector_add, inputs, a + b))
 
-    for m, n, k in ((256, 256, 128), (1024, 1024, 1024)):
+    for m, n, k in ((256, 256, 128), (512, 512, 512)):
         a, b = (torch.randn(size, k, dtype=torch.bfloat16) for size in (m, n))
         function = gemm.specialised_gemm.specialize()
         rows.append(measure(f"wgmma GEMM, {m}x{n}x{k}", function, [a, b], a.float() @ b.float().T))

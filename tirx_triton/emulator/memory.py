@@ -67,7 +67,7 @@ class RegionIndex:
             return max(region.start - address, address - region.end + 1, 0)
 
         nearest = min(self._regions, key=distance, default=None)
-        if nearest is None or distance(nearest) > 2**32:
+        if nearest is None or distance(nearest) > max(2**20, nearest.end - nearest.start):
             return f"address {address % 2**64:#x}, which is near no tensor"
         size = nearest.end - nearest.start
         return f"byte {address - nearest.start} of '{nearest.name}', which has {size} bytes"
