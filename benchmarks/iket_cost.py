@@ -24,65 +24,101 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tutorials"))
 
 import common
 
-EVENTS = 64  # back to back, between two readings of the clock
+EVENTS = 64  # between two readings of the clock
 TRIPS = 4  # only the last is reported, when the instruction cache is warm
 KINDS = ("mark", "mark, 32-bit payload", "mark, 64-bit payload", "push or pop", "start or end")
+# How many dependent multiply-adds follow each event. With any, the events are in a real loop.
+SPACINGS = {"back to back": 0, "in a loop": 8}
+ALL_EVENTS = len(SPACINGS) * len(KINDS) * TRIPS * EVENTS
 
 
 @T.inline
-def two_events(kind, trip):
+def work(x, spacing):
+    for _ in T.unroll(spacing):
+        x[0] = x[0] * x[0] + 0.125
+
+
+@T.inline
+def two_events(kind, payload, x, spacing):
     if T.constexpr(kind == "push or pop"):
-        T.cuda.iket.range_push("pushed")
+        T.cuda.iket.range_push(kind)
+        work(x, spacing)
         T.cuda.iket.range_pop()
+        work(x, spacing)
     elif T.constexpr(kind == "start or end"):
-        token: T.uint32 = T.cuda.iket.range_start("started")
+        token: T.uint32 = T.cuda.iket.range_start(kind)
+        work(x, spacing)
         T.cuda.iket.range_end(token)
+        work(x, spacing)
     else:
         for _ in T.unroll(2):
             if T.constexpr(kind == "mark"):
                 T.cuda.iket.mark(kind)
+            elif T.constexpr("32" in kind):
+                T.cuda.iket.mark(kind, payload)
             else:
-                T.cuda.iket.mark(
-                    kind, T.Cast("int32" if T.constexpr("32" in kind) else "int64", trip)
-                )
+                T.cuda.iket.mark(kind, T.int64(payload))
+            work(x, spacing)
 
 
 @T.jit
-def event_chain(cycles: T.Tensor((1,), "int64"), trips: T.int32, *, KIND: T.constexpr):
+def event_chain(
+    out: T.Tensor((2,), "float32"), trips: T.int32, *, KIND: T.constexpr, SPACING: T.constexpr
+):
     T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=32))
+    x = T.alloc_local((1,), "float32")
+    x[0] = out[1]
     for trip in T.serial(trips, unroll=False):
         before: T.uint64 = T.cuda.clock64()
-        for _ in T.unroll(EVENTS // 2):
-            two_events(KIND, trip)
-        cycles[0] = T.int64(T.cuda.clock64() - before)
+        if T.constexpr(SPACING):
+            for _ in T.serial(EVENTS // 2, unroll=False):
+                two_events(KIND, trip, x, SPACING)
+        else:
+            for _ in T.unroll(EVENTS // 2):
+                two_events(KIND, trip, x, SPACING)
+        out[0] = T.float32(T.cuda.clock64() - before)
+    out[1] = x[0]
 
 
-def cycles_per_event(iket: Any) -> dict[str, float]:
-    cycles, result = torch.zeros(1, dtype=torch.int64, device="cuda"), {}
-    for kind in KINDS:
-        tirx_triton.compile(event_chain.specialize(KIND=kind), iket=iket)(cycles, TRIPS)
-        result[kind] = cycles.item() / EVENTS
-    return result
+def cycles_per_event(iket: Any, spacing: int) -> list[float]:
+    """What an event of each kind adds to the time of the same code without annotations."""
+
+    def cycles(kind: str, iket: Any) -> float:
+        out = torch.zeros(2, device="cuda")
+        function = event_chain.specialize(KIND=kind, SPACING=spacing)
+        tirx_triton.compile(function, iket=iket)(out, TRIPS)
+        return out[0].item()
+
+    plain = cycles(KINDS[0], False)
+    return [(cycles(kind, iket) - plain) / EVENTS for kind in KINDS]
 
 
-def under_run_iket() -> dict[str, float]:
+def measure_events(iket: Any) -> dict[str, list[float]]:
+    return {name: cycles_per_event(iket, spacing) for name, spacing in SPACINGS.items()}
+
+
+def under_run_iket() -> dict[str, list[float]]:
     """NVIDIA's events only have their real cost once its tracer has patched them."""
     with tempfile.TemporaryDirectory() as folder:
         figures = Path(folder, "cycles.json")
-        tracer = ["run-iket", "--output-dir", f"{folder}/trace", "profile", "--postprocess", "none"]
+        tracer = ["run-iket", "--output-dir", f"{folder}/trace", "profile", "--postprocess", "json"]
         command = [*tracer, "--", sys.executable, __file__, "--nvidia-to", str(figures)]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        (path,) = Path(folder).rglob("*.trace.json")
+        launches = json.loads(path.read_text())["launches"]
+        recorded = sum(len(launch["markers"]) + 2 * len(launch["ranges"]) for launch in launches)
+        assert recorded == ALL_EVENTS, f"run-iket recorded {recorded} events of {ALL_EVENTS}"
         return json.loads(figures.read_text())
 
 
 def report_events() -> None:
     with tirx_triton.trace() as trace:
-        columns = {"iket=True": cycles_per_event(True)}
-    recorded = len(trace.marks) + 2 * len(trace.ranges)
-    assert recorded == len(KINDS) * TRIPS * EVENTS, trace.summary()
+        sides = {"ours": measure_events(True)}
+    assert len(trace.marks) + 2 * len(trace.ranges) == ALL_EVENTS, trace.summary()
     if shutil.which("run-iket"):
-        columns["run-iket"] = under_run_iket()
-    rows = [[kind, *(f"{column[kind]:.1f}" for column in columns.values())] for kind in KINDS]
+        sides["run-iket"] = under_run_iket()
+    columns = {f"{name}, {side}": sides[side][name] for name in SPACINGS for side in sides}
+    rows = [[kind, *(f"{c[n]:.1f}" for c in columns.values())] for n, kind in enumerate(KINDS)]
     common.print_table(["Cycles for an event", *columns], rows)
 
 
@@ -115,7 +151,7 @@ def main() -> None:
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         parser.exit(1, "This benchmark needs a Hopper GPU.\n")
     if options.nvidia_to:
-        options.nvidia_to.write_text(json.dumps(cycles_per_event("nvidia")))
+        options.nvidia_to.write_text(json.dumps(measure_events("nvidia")))
         return
     print(torch.cuda.get_device_name())
     if options.only != "gemm":

@@ -9,6 +9,7 @@ https://ui.perfetto.dev and, if matplotlib is installed, a picture of each attem
 
 import importlib
 import importlib.util
+import statistics
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -64,30 +65,28 @@ def record(kernel: Any, a: torch.Tensor, b: torch.Tensor, c: torch.Tensor) -> An
     return trace
 
 
-def share(trace: Any, name: str) -> float:
-    """`trace.ranges` is plain data. This is the last column of `trace.summary()` again."""
-    ranges = [item for item in trace.ranges if item.name == name]
-    warps = {item.warp for item in ranges}
-    return sum(item.cycles for item in ranges) / sum(warp.cycles for warp in warps)
+def median_cycles(trace: Any, name: str) -> float:
+    """`trace.ranges` is plain data, for whatever `trace.summary()` does not tell."""
+    return statistics.median(item.cycles for item in trace.ranges if item.name == name)
 
 
 # Step 3: read the trace, change one thing, and trace again.
 #
-# In a healthy pipeline only the producer waits: it runs ahead until the ring is full. With two
-# stages, the consumers "wait for data" too, although the producer is mostly waiting "for room".
-# Both sides waiting means latency, not bandwidth: a load takes longer than the one multiply that
-# can hide it. So add stages.
+# In a healthy pipeline only the producer waits: it runs ahead until the ring is full. With one
+# stage, the consumers "wait for data" and the producer "for room" by turns. When both sides wait,
+# neither is too slow: they lack the slack to overlap. So add stages. A wait never falls to zero,
+# because even a barrier that is ready takes time to test.
 #
 # What stands out then is the "epilogue". While the consumers store a tile, the tensor cores have
 # nothing to do, and the producer sits in one long "wait for room". So store each tile during the
 # next one's multiplies.
 
 ATTEMPTS = {
-    "two stages": {"STAGES": 2, "EPILOGUE": "direct"},
+    "one stage": {"STAGES": 1, "EPILOGUE": "direct"},
     "four stages": {"STAGES": 4, "EPILOGUE": "direct"},
     "overlapped epilogue": {"STAGES": 4, "EPILOGUE": "overlapped"},
 }
-STALLS = ("wait for data", "epilogue")
+WATCHED = ("wait for data", "multiply", "epilogue")
 
 
 def specialise(attempt: str, sms: int, ring: type = gemm.Ring) -> Any:
@@ -95,7 +94,7 @@ def specialise(attempt: str, sms: int, ring: type = gemm.Ring) -> Any:
 
 
 def investigate(attempt: str, sms: int, problem: list[torch.Tensor]) -> list[str]:
-    """Trace one attempt, and return the consumers' share of time in each stall."""
+    """Trace one attempt, and return the median length of each range that we watch."""
     a, b, c = problem
     kernel = tirx_triton.compile(specialise(attempt, sms, WatchedRing), arch="sm_90a", iket=True)
     trace = record(kernel, a, b, c)
@@ -108,7 +107,7 @@ def investigate(attempt: str, sms: int, problem: list[torch.Tensor]) -> list[str
     trace.save(path.with_suffix(".json"))
     if importlib.util.find_spec("matplotlib"):
         trace.plot(path.with_suffix(".png"))
-    return [f"{share(trace, stall):.1%}" for stall in STALLS]
+    return [f"{median_cycles(trace, name):.0f}" for name in WATCHED]
 
 
 # Step 4: confirm it with a timer, on the kernels that ship, which have no tracing in them.
@@ -130,7 +129,7 @@ def main() -> None:
         print("The emulator shows the order of events. Its cycles only count instructions.")
         sms, problem = 2, gemm.make_problem(150, 264, 264, device)
     rows = [[attempt, *investigate(attempt, sms, problem)] for attempt in ATTEMPTS]
-    common.print_table(["Share of a consumer's time", *STALLS], rows)
+    common.print_table(["Median cycles", *WATCHED], rows)
     if device.type == "cuda":
         compare.print_results([measure(attempt, sms, problem) for attempt in ATTEMPTS])
 

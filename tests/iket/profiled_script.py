@@ -2,14 +2,15 @@
 
 import sys
 
-import torch
-from iket_kernels import all_six, all_six_arguments
 from tvm_tirx.backend.cuda import iket
-
-import tirx_triton
 
 
 def main():
+    import torch  # only here, since the process that starts the tracer needs none of these
+    from iket_kernels import all_six, all_six_arguments
+
+    import tirx_triton
+
     for extra_names, option in ((0, False), (30, "nvidia")):  # iket.run makes False "nvidia" too
         kernel = tirx_triton.compile(all_six.specialize(EXTRA_NAMES=extra_names), iket=option)
         *tensors, trips = all_six_arguments()

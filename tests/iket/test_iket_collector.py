@@ -157,6 +157,22 @@ def test_a_full_log_keeps_the_first_events_and_counts_the_rest(count, lane, room
     )
 
 
+def test_lost_events_are_counted_for_every_lane_and_at_every_exit():
+    @T.function
+    def lanes_apart(count: T.int32):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=32))
+        for i in T.serial(count, unroll=False):
+            if T.cuda.thread_idx("x") == i % 3:
+                T.cuda.iket.mark("step")
+            T.cuda.warp_sync()
+        if T.cuda.thread_idx("x") < 2:
+            return 0
+        T.cuda.nano_sleep(1)
+
+    trace = traced(lanes_apart, 60, events=16)
+    assert (len(trace.marks), trace.dropped_events) == (16 + 2 + 2, 40)
+
+
 def test_blocks_are_selected_by_their_number():
     trace = traced(counting, 1, 0, 3, 2, blocks=[11, 4, 1, 4, 99])
     found = [(mark.payload // 1000, mark.warp.block) for mark in trace.marks if mark.warp.number]

@@ -56,7 +56,7 @@ def test_metadata_and_placeholders_are_stocks(encoded):
 
 
 def test_nvidias_parser_reads_the_cubin(encoded):
-    iket = pytest.importorskip("iket.iket_lib") and pytest.importorskip("iket")
+    iket = pytest.importorskip("iket.iket_lib") and sys.modules["iket"]  # not this folder
     encoding, _, kernel = encoded
     context = iket.Context(kernel.asm["cubin"])
     assert context.is_instrumented()
@@ -184,7 +184,11 @@ def our_events(trace):
 def test_run_iket_reports_what_our_collector_does(tmp_path):
     script = Path(__file__).with_name("profiled_script.py")
     subprocess.run([sys.executable, script, tmp_path / "out"], check=True, timeout=300)
-    (path,) = (tmp_path / "out").rglob("*.trace.json")
+    assert_agrees_with_our_collector(tmp_path / "out")
+
+
+def assert_agrees_with_our_collector(folder):
+    (path,) = folder.rglob("*.trace.json")
     document = json.loads(path.read_text())
     for launch, extra_names in zip(document["launches"], (0, 30), strict=True):
         kernel = harness.compile(all_six.specialize(EXTRA_NAMES=extra_names), iket=True)

@@ -22,7 +22,7 @@ class _Log:
 
     FIELDS = (
         t.I64,  # the address of all logs
-        t.I32,  # the slot to write next
+        t.I32,  # the slot to write next, if the log had no end
         t.I32,  # the last slot
         t.I32,  # the lanes that, if any is active, keep this one from recording
     )
@@ -31,47 +31,46 @@ class _Log:
         self.b = b
         self._cells = [b.offset(state, t.I64, b.i32(n)) for n in range(len(self.FIELDS))]
 
+    def get(self) -> list[Value]:
+        cells = zip(self._cells, self.FIELDS, strict=True)
+        return [self.b.load(cell, type, 8) for cell, type in cells]
+
     def set(self, *values: Value) -> None:
         for value, cell in zip(values, self._cells, strict=True):
             self.b.store(value, cell, 8)
 
     def append(self, site: int, payload: Value | None, token: Value | None) -> Value:
-        """Record an event, and return the low half of its clock."""
-        b = self.b
-        base, cursor, last, rivals = (
-            b.load(cell, type, 8) for cell, type in zip(self._cells, self.FIELDS, strict=True)
-        )
+        """Record an event, and return its clock."""
+        base, cursor, last, rivals = self.get()
+        # A store holds its registers for some 19 cycles. So the clock is read last, and nothing
+        # that is stored is needed again.
         lines = [
-            ".reg .pred leads; .reg .b32 lanes, others, slot, lost, high; .reg .b64 now, at",
+            ".reg .pred leads; .reg .b32 lanes, others, slot, site; .reg .b64 at, what",
             "activemask.b32 lanes",
             "and.b32 others, lanes, $4",
             "setp.eq.u32 leads, others, 0",
             "min.u32 slot, $1, $3",
             f"mad.wide.u32 at, slot, {records.RECORD.itemsize}, $2",
-            # Storing the cursor itself would make its increment wait for the store.
-            "sub.u32 lost, $1, slot",
             "@leads add.u32 $1, $1, 1",
-            "mov.u64 now, %clock64",
-            "mov.b64 {$0, high}, now",
-            f"prmt.b32 high, high, {site}, 0x5410",
-            "@leads st.global.v4.b32 [at], {$0, high, lanes, lost}",
+            "mov.u64 $0, %clock64",
+            f"mov.u32 site, {site}",
+            "mov.b64 what, {lanes, site}",
+            "@leads st.global.v2.b64 [at], {$0, what}",
         ]
         inputs = [base, last, rivals]
-        for value, offset in ((payload, 16), (token, 24)):
+        for value, field in ((payload, "payload"), (token, "token")):
             if value is not None:
-                width, operand = t.bits(value.type), 2 + len(inputs)
-                lines.append(f"@leads st.global.b{width} [at+{offset}], ${operand}")
+                place, operand = f"[at+{records.offset_of(field)}]", f"${2 + len(inputs)}"
+                lines.append(f"@leads st.global.b{t.bits(value.type)} {place}, {operand}")
                 inputs.append(value)
         text = "".join(f"\t{line};\n" for line in lines)
-        clock, cursor = b.asm(f"{{\n{text}\t}}", inputs, [t.I32, cursor], memory=True)
-        b.store(cursor, self._cells[1], 8)
+        clock, cursor = self.b.asm(f"{{\n{text}\t}}", inputs, [t.I64, cursor], memory=True)
+        self.set(base, cursor, last, rivals)
         return clock
 
-    def append_landmark(self, site: int) -> None:
-        """Record the global timer and the SM, by which the clocks of all SMs are aligned."""
-        (sm,) = self.b.asm("mov.u32 $0, %smid;", outputs=[t.I32])
-        (timer,) = self.b.asm("mov.u64 $0, %globaltimer;", outputs=[t.I64])
-        self.append(site, timer, sm)
+
+def _global_timer(b: Builder) -> Value:
+    return b.asm("mov.u64 $0, %globaltimer;", outputs=[t.I64])[0]
 
 
 class Open(CustomOp):
@@ -122,18 +121,24 @@ class Open(CustomOp):
         state = b.alloca(f"!llvm.array<{len(_Log.FIELDS)} x i64>", 8)
         log = _Log(b, state)
         log.set(self["records"], first, b.with_number("sub", end, 1), rivals)
-        log.append_landmark(records.ENTRY)
+        (sm,) = b.asm("mov.u32 $0, %smid;", outputs=[t.I32])
+        log.append(records.ENTRY, _global_timer(b), sm)
         return state
 
 
 class Close(CustomOp):
-    """Record that these lanes are about to exit."""
+    """Record that these lanes are about to exit, and how many events each of them lost."""
 
     NAME = "tirx.iket.close"
     OPERANDS = schema(log=Operand(t.GENERIC))
 
     def lower(self, b: Builder) -> None:
-        _Log(b, self["log"]).append_landmark(records.EXIT)
+        log = _Log(b, self["log"])
+        base, cursor, last, rivals = log.get()
+        overflowed = b.compare("ugt", cursor, last)
+        log.set(base, cursor, last, b.select(overflowed, b.i32(0), rivals))
+        lost = b.select(overflowed, b.binary("sub", cursor, last), b.i32(0))
+        log.append(records.EXIT, _global_timer(b), lost)
 
 
 class Metadata(CustomOp):
@@ -186,8 +191,8 @@ class _Event(CustomOp):
 
     def verify(self, scope: Scope) -> None:
         if "log" in self.groups:
-            if not records.FIRST_SITE <= self.attributes.get("site", 0) < 2**16:
-                raise CompileError(f"{self.NAME} with a log needs a site of 16 bits")
+            if self.attributes.get("site", 0) < records.FIRST_SITE:
+                raise CompileError(f"{self.NAME} with a log needs a site")
         elif "ids" not in self.attributes or not scope.all(Metadata):
             # NVIDIA's tracer would leave the whole cubin alone, and not say so.
             raise CompileError(f"{self.NAME} without a log needs ids, and {Metadata.NAME}")
@@ -231,7 +236,7 @@ class RangeStart(_Event):
     def lower(self, b: Builder) -> Value:
         if "log" in self.groups:
             # The clock is the same in all lanes, and tells overlapping ranges of one name apart.
-            return b.with_number("or", self._append(b), 1)
+            return b.with_number("or", b.resize(self._append(b), t.I32), 1)
         super().lower(b)
         return b.i32(*self.attributes["ids"])
 

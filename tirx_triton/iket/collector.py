@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from tirx_triton.errors import CompileError, Location
+from tirx_triton.errors import Location
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import INT32, STRING, UINT32, UINT64, VOID, pointer
 from tirx_triton.iket import records
@@ -41,8 +41,6 @@ def _instrument_kernel(checked: Checked) -> str:
         type = str(payload.type) if payload else ""
         site = records.Site(str(annotation(call)), name_of(call), type, file, line)
         call.attrs = {"site": sites.setdefault(site, records.FIRST_SITE + len(sites)), "log": log}
-        if len(sites) > records.MAX_SITES:
-            raise CompileError(f"a kernel can trace at most {records.MAX_SITES} annotations", loc)
 
     def close_before_exit(statement: ir.Stmt) -> ir.Block:
         if ends_thread(statement):

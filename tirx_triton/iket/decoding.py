@@ -15,7 +15,6 @@ from tirx_triton.iket import records
 Payload = bool | int | float | None
 Block = tuple[int, int, int]
 
-_CLOCK_MASK = 2**records.CLOCK_BITS - 1
 # The global timer ticks every 32 ns or more. Over less than this, it tells an SM's rate poorly.
 _LONG_ENOUGH_NS = 20_000
 
@@ -119,23 +118,20 @@ class _Logs:
         long, short = records.log_slots(self._launch.events)
         warp, within = np.divmod(slots, records.warp_slots(self._launch.events))
         lane = np.maximum((within - long) // short + 1, 0)
-        site = (found["clock"] >> records.CLOCK_BITS).astype(np.int64)
+        site, clock = found["site"], found["clock"]
 
-        # An event in a last slot comes after a gap, so it is of no use either.
+        # An event stays in a last slot only if its lane ended where we could not see, as in CUDA
+        # C++. It comes after a gap of unknown length, so it is of no use.
         spilled = (within == long - 1 + lane * short) & (site != records.EXIT)
-        self.dropped = int(found["overwritten"].sum() + spilled.sum())
+        self.dropped = int(found["token"][site == records.EXIT].sum() + spilled.sum())
 
-        # Within a warp the counter may wrap, but only once.
-        clock = (found["clock"] & _CLOCK_MASK).astype(np.int64)
-        entries = np.flatnonzero(site == records.ENTRY)
+        entries = np.flatnonzero(site == records.ENTRY)  # each is the first of its warp's slots
         entry = entries[np.searchsorted(entries, np.arange(len(site)), "right") - 1]
-        cycle = (clock - clock[entry] + _CLOCK_MASK // 2) % (_CLOCK_MASK + 1) - _CLOCK_MASK // 2
-
-        order = np.lexsort((cycle, warp))
+        order = np.lexsort((clock, warp))
         order = order[~spilled[order]]
         self._found, self._site, self._warp = found[order], site[order], warp[order]
-        self._lane, self._cycle = lane[order], cycle[order]
-        self._clock, self._sm = (clock[entry] + cycle)[order], found["token"][entry][order]
+        self._lane, self._clock, self._sm = lane[order], clock[order], found["token"][entry][order]
+        self._cycle = (clock - clock[entry])[order]
         self._landmarks = self._site < records.FIRST_SITE
         self.first_time = int(self._found["payload"][self._landmarks].min())
 

@@ -101,7 +101,7 @@ class _Buffer:
         captures = []
         for launch, part in self.pending:
             slots: torch.Tensor = self.slots[part]
-            written = slots[:, 0].nonzero()[:, 0]
+            written = slots[:, 1].nonzero()[:, 0]  # the lanes and the site
             found = slots[written].cpu().numpy().view(records.RECORD)[:, 0]
             captures.append(Capture(launch, written.cpu().numpy(), found))
             slots[written] = 0

@@ -3,7 +3,7 @@
 The lowest active lane records an event for its warp. PTX has no per-warp register, and lanes that
 diverge cannot share a cursor without memory, so each lane fills a log of its own. Nearly all
 events fall to lane 0, whose log is the long one. A log's last slot takes every record that does
-not fit, and counts them.
+not fit, and in the end the lane's exit, which says how many those were.
 """
 
 from __future__ import annotations
@@ -20,16 +20,15 @@ WARP = 32
 OTHER_LANES_SHIFT = 4  # lanes 1 to 31 each have room for 1/16 as many events as lane 0
 SPARE_SLOTS = 2  # in each log: for the warp's entry, and the last slot
 
-# Site 0 is an unwritten slot. These two have the global timer as payload and the SM as token.
+# Site 0 is an unwritten slot. These two have the global timer as their payload. As its token, an
+# entry has the SM, and an exit the number of events that its lane lost.
 ENTRY, EXIT, FIRST_SITE = 1, 2, 3
-MAX_SITES = 2**16 - FIRST_SITE
-CLOCK_BITS = 48
 
 RECORD = np.dtype(
     [
-        ("clock", "<u8"),  # the SM's cycle counter in 48 bits, and above those the site
+        ("clock", "<i8"),  # the SM's cycle counter
         ("lanes", "<u4"),  # the mask of those that were active
-        ("overwritten", "<u4"),  # how many records were in this slot before
+        ("site", "<u4"),
         # The second half is written only where there is something to say.
         ("payload", "<u8"),
         ("token", "<u4"),  # a range_end's: the low 32 bits of its start's clock, with bit 0 set
@@ -51,6 +50,11 @@ PAYLOAD_FORMATS = {
     "uint32": "I",
     "uint64": "Q",
 }
+
+
+def offset_of(field: str) -> int:
+    assert RECORD.fields is not None
+    return RECORD.fields[field][1]
 
 
 def log_slots(events: int) -> tuple[int, int]:

@@ -72,7 +72,7 @@ def ends_thread(statement: ir.Stmt) -> bool:
     match statement:
         case ir.Return() | ir.Evaluate(value=ir.Call(op="gpu_thread_return")):
             return True
-    return isinstance(statement, ir.Ptx) and statement.opcode == "exit" and not statement.predicate
+    return False
 
 
 def rewrite(block: ir.Block, replace: Callable[[ir.Stmt], ir.Block]) -> None:
