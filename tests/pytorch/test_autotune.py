@@ -128,6 +128,21 @@ def test_when_nothing_fits_every_reason_is_given(capsys):
     assert capsys.readouterr().err == ""
 
 
+def test_a_host_assert_skips_a_config():
+    length = T.dynamic("length", "int32")
+
+    @autotune([{"BLOCK": 64}, {"BLOCK": 32}], key=["length"])
+    @T.jit
+    def mark(out: T.Tensor((length,), "float32"), *, BLOCK: T.constexpr):
+        assert length % BLOCK == 0, "whole blocks only"
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=length // BLOCK, block=BLOCK))
+        out[T.cuda.block_idx("x") * BLOCK + T.cuda.thread_idx("x")] = T.float32(BLOCK)
+
+    out = zeros(96)
+    call(mark, out)
+    assert out.tolist() == [32] * 96
+
+
 def test_a_bad_argument_is_named():
     with pytest.raises(tirx_triton.ArgumentError, match=r"'x'.*expected a tensor"):
         call(autotune(BLOCKS, key=["n"])(atomic_sum), 3, zeros(1))

@@ -2,10 +2,12 @@ import dataclasses
 import hashlib
 import os
 import zlib
+from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
-from harness import ARCH, compile
+from harness import ARCH, compile, run
 from shipped_kernels import axpy, call, ones, output_of, scale, start_python, uses_local_memory
 from tvm_tirx import IRModule
 
@@ -61,6 +63,14 @@ def test_everything_survives(tmp_path):
 def test_runs_with_no_tirx(path):
     where = "gpu" if torch.cuda.is_available() else "cpu"
     assert float(output_of(start_python("-c", WITHOUT_TIRX, path, where))) == 300
+
+
+def test_a_file_of_the_first_release_still_runs():
+    """axpy, saved for sm_90a in format 1. Never save it again: it stands for users' files."""
+    kernel = tirx_triton.load(Path(__file__).with_name("axpy_v1.tirx"))
+    y = torch.ones(100)
+    (partial(run, kernel) if ARCH == "sm_90a" else kernel.emulate)(torch.ones(100), y, 2.0)
+    assert y.tolist() == [3] * 100
 
 
 def test_arguments_are_still_checked(path):

@@ -65,6 +65,10 @@ def _extent(axis: int, tensor: Any) -> object:
         return None  # the kernel will say what is wrong with this argument
 
 
+def _summary(error: Exception) -> str:
+    return str(error).partition("\n")[0]
+
+
 @dataclass
 class _Tuning:
     """All that is known for one choice of the constexprs that callers pass."""
@@ -280,12 +284,10 @@ class Autotuner:
         failures: dict[int, Exception] = {}
         for index in range(len(self.configs)):
             for kernel in self._kernels(tuning, [index], failures).values():
-                try:
-                    with trials.Backup([kernel], arguments).restoring():
-                        kernel.emulate(*arguments)
+                launch = functools.partial(kernel.emulate, *arguments)
+                if (error := trials.Backup([kernel], arguments).attempt(launch)) is None:
                     return index
-                except ArgumentError as error:
-                    failures[index] = error
+                failures[index] = error
         raise self._nothing_fits(failures)
 
     def _fastest(self, tuning: _Tuning, key: Key, arguments: Arguments, emulated: bool) -> int:
@@ -307,11 +309,9 @@ class Autotuner:
         launches: dict[int, trials.Launch] = {}
         for index, kernel in kernels.items():
             launch = functools.partial(kernel.emulate if emulated else kernel, *arguments)
-            try:
-                with backup.restoring():
-                    launch()
+            if (error := backup.attempt(launch)) is None:
                 launches[index] = launch
-            except ArgumentError as error:
+            else:
                 failures[index] = error
         if not launches:
             raise self._nothing_fits(failures)
@@ -319,7 +319,7 @@ class Autotuner:
         best = min(times, key=times.__getitem__)
         for index, config in enumerate(self.configs):
             if index in failures:
-                self._say(f"{config}: skipped: {str(failures[index]).splitlines()[0]}")
+                self._say(f"{config}: skipped: {_summary(failures[index])}")
             else:
                 self._say(f"{config}: {times[index]:.4g} ms{' (best)' * (index == best)}")
         return best
@@ -329,18 +329,18 @@ class Autotuner:
             backup.restore()
             launch()
 
-        with backup.restoring():
+        try:
             if self._do_bench is None:
                 return trials.time_on_gpu(launches, backup.restore)
             return {i: self._do_bench(functools.partial(trial, f)) for i, f in launches.items()}
+        finally:
+            backup.restore()
 
     def _nothing_fits(self, failures: Mapping[int, Exception]) -> Exception:
         """The refusal of the arguments if any config got that far, with every config's reason."""
         errors = [failures[index] for index in sorted(failures)]
         chosen = next((e for e in errors if isinstance(e, ArgumentError)), errors[0])
-        lines = [
-            f"  {self.configs[i]}: {str(failures[i]).splitlines()[0]}" for i in sorted(failures)
-        ]
+        lines = [f"  {self.configs[i]}: {_summary(failures[i])}" for i in sorted(failures)]
         chosen.__notes__ = ["\n".join([f"No config of {self.__name__} fits:", *lines])]
         return chosen
 

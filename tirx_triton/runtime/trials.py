@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 import statistics
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tirx_triton.runtime.kernel import Kernel
@@ -51,12 +50,19 @@ class Backup:
             for view, copy in self._pairs:
                 view.copy_(copy)
 
-    @contextlib.contextmanager
-    def restoring(self) -> Iterator[None]:
+    def attempt(self, launch: Launch) -> Exception | None:
+        """Run once, and return why the launch was refused: by us, the driver or a host assert."""
         try:
-            yield
+            launch()
+        except (AssertionError, RuntimeError, ValueError) as error:
+            from tirx_triton.emulator.errors import EmulationError
+
+            if isinstance(error, EmulationError):  # a fault of the kernel, not a misfit
+                raise
+            return error
         finally:
             self.restore()
+        return None
 
 
 def _view(argument: Any) -> Any:
