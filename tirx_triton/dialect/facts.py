@@ -23,11 +23,10 @@ _SHARED_ARRAY = re.compile(r"global (\w+) .*addr_space = 3 .*alignment = (\d+)")
 _CASTS = frozenset(
     f"llvm.{name}" for name in "addrspacecast bitcast inttoptr ptrtoint sext trunc zext".split()
 )
+_BITWISE = {"llvm.and": operator.and_, "llvm.or": operator.or_, "llvm.xor": operator.xor}
 # Ops that depend on their operands alone -> their value for operands that are not negative.
 _PURE: dict[str, Callable[[int, int], int] | None] = {
-    "llvm.and": operator.and_,
-    "llvm.or": operator.or_,
-    "llvm.xor": operator.xor,
+    **_BITWISE,
     **dict.fromkeys(("llvm.lshr", "llvm.ashr"), operator.rshift),
     **dict.fromkeys(("llvm.udiv", "llvm.sdiv"), operator.floordiv),
     **dict.fromkeys(("llvm.urem", "llvm.srem"), operator.mod),
@@ -159,12 +158,18 @@ class Facts:
         return None
 
     def _nonlinear(self, op: Op, result: Value, operands: list[Sum]) -> Sum:
-        fold = _PURE[op.name]
-        if fold and not any(operand.terms for operand in operands):
-            a, b = (operand.offset for operand in operands)
-            if op.name in ("llvm.and", "llvm.or", "llvm.xor") or (a >= 0 and b > 0):
+        predicate = op.text.split('"')[1] if op.name == "llvm.icmp" else ""
+        if op.name == "llvm.select" and not operands[0].terms:
+            return operands[1 if operands[0].offset else 2]
+        if not any(operand.terms for operand in operands):
+            a, b = operands[0].offset, operands[1].offset
+            if predicate:
+                wrap = 1 << _width(op.operands[0].type)
+                a, b = (a % wrap, b % wrap) if predicate[0] == "u" else (a, b)
+                return Sum(getattr(operator, predicate[-2:])(a, b))
+            fold = _PURE[op.name]
+            if fold and (op.name in _BITWISE or (a >= 0 and b > 0)):
                 return Sum(fold(a, b))
-        predicate = op.text.split()[0] if op.name == "llvm.icmp" else ""
         key = (op.name, predicate, result.type, *operands)
         unknown = self._unknowns.setdefault(key, len(self._unknowns))
         mask = operands[1].offset if op.name == "llvm.and" and not operands[1].terms else 1

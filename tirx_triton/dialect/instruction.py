@@ -12,6 +12,8 @@ from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import Builder, Value
 from tirx_triton.ttgir import types as t
 
+# What may carry the untyped registers of PTX.
+B16, B32, B64 = (t.I16, t.F16, t.BF16), (t.I32, t.F32), (t.I64, t.F64)
 WORD = Operand(t.I32)
 ADDRESS = Operand(t.I32, t.GENERIC)  # in shared memory, or a pointer
 MASK = Operand(t.I16, t.I32, optional=True)
@@ -19,7 +21,7 @@ CACHE_POLICY = Operand(t.I64, optional=True)
 # `previous` holds what the results stay where the predicate is false.
 GUARD = schema(
     predicate=Operand(t.I1, optional=True),
-    previous=Operand(t.I32, t.F32, t.I64, optional=True, variadic=True),
+    previous=Operand(*B32, *B64, optional=True, variadic=True),
 )
 # `ptx` is the text from TIRx's table, in which `$n` counts the results and then the operands.
 # `offsets` holds the constant that the text adds to each operand, if any is not 0.

@@ -15,7 +15,8 @@ def lower(module: Module) -> None:
         try:
             op.verify(scope)
         except CompileError as error:
-            raise error.at(op.loc) from error.__cause__
+            if scope.may_run(op):
+                raise error.at(op.loc) from error.__cause__
     if scope.ops:
         for function in module.functions:
             _rewrite(module, function)
@@ -36,7 +37,10 @@ def _rewrite(module: Module, function: Function) -> None:
 
 def _replace(b: Builder, op: CustomOp) -> None:
     b.loc, size = op.loc, b.size
-    value = op.lower(b)
+    try:
+        value = op.lower(b)
+    except CompileError as error:
+        raise error.at(op.loc) from error.__cause__
     if value is None:
         return
     # The users of the result have its name in their text, so the replacement takes that name.

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from tirx_triton.dialect.facts import Facts
 from tirx_triton.dialect.op import CustomOp
 from tirx_triton.errors import Diagnostic
-from tirx_triton.ttgir import Module
+from tirx_triton.ttgir import Block, Module
 
 _Op = TypeVar("_Op", bound=CustomOp)
 _Result = TypeVar("_Result")
@@ -39,6 +39,13 @@ class Scope:
     def facts(self) -> Facts:
         return Facts(self.module)
 
+    def may_run(self, op: CustomOp) -> bool:
+        """False behind a condition that is certain to fail, where a fault does no harm."""
+        guards = op.groups.get("predicate", ())
+        return self.blocks[op] in self.once(_live_blocks) and 0 not in map(
+            self.facts.constant, guards
+        )
+
     def may_hide(self, ptx: str) -> bool:
         """Whether code that is no custom op, such as the user's CUDA C++, might contain `ptx`."""
         visible = ("__nv_", "vprintf(", *(f"{f.name}(" for f in self.module.functions))
@@ -64,5 +71,18 @@ class Scope:
     def warn(self, op: CustomOp, message: str) -> None:
         """Warn at the line of `op`, once however often that line was unrolled."""
         diagnostic = Diagnostic(message, op.loc)
-        if diagnostic not in self.module.diagnostics:
+        if diagnostic not in self.module.diagnostics and self.may_run(op):
             self.module.diagnostics.append(diagnostic)
+
+
+def _live_blocks(scope: Scope) -> set[Block]:
+    live = {function.blocks[0] for function in scope.module.functions}
+    for function in scope.module.functions:
+        for block in filter(live.__contains__, function.blocks):
+            branch = block.ops[-1]
+            targets = branch.successors
+            if branch.name == "llvm.cond_br":
+                holds = scope.facts.constant(branch.operands[0])
+                targets = targets if holds is None else (targets[1 - holds],)
+            live.update(targets)
+    return live

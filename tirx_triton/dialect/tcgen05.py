@@ -7,7 +7,17 @@ from collections import Counter, defaultdict
 
 from tirx_triton.dialect import mma_formats
 from tirx_triton.dialect.descriptors import InstructionDescriptor
-from tirx_triton.dialect.instruction import ADDRESS, GUARD, MASK, TEXT, WORD, Instruction, ptx_isa
+from tirx_triton.dialect.instruction import (
+    ADDRESS,
+    B32,
+    B64,
+    GUARD,
+    MASK,
+    TEXT,
+    WORD,
+    Instruction,
+    ptx_isa,
+)
 from tirx_triton.dialect.op import Operand, schema
 from tirx_triton.dialect.scope import Scope
 from tirx_triton.errors import CompileError
@@ -19,7 +29,7 @@ _UNIT = 32  # of allocation, in columns
 _COLUMNS = 512
 _MORE_COLUMNS = {107: 576}  # by capability, for an exclusive allocation
 _ALLOCATION = ptx_isa("Tensor Memory Allocation and Management Instructions")
-_REGISTERS = Operand(t.I32, t.F32, variadic=True)
+_REGISTERS = Operand(*B32, variadic=True)
 # A shape of tcgen05.ld and tcgen05.st -> the columns that each repetition covers.
 _SHAPE_COLUMNS = {"32x32b": 1, "16x32bx2": 1, "16x64b": 2, "16x128b": 4, "16x256b": 8}
 
@@ -202,7 +212,7 @@ class Copy(Tcgen05):
 
     NAME = "tirx.tcgen05.cp"
     OPCODES = r"tcgen05\.cp"
-    OPERANDS = schema(taddr=WORD, s_desc=Operand(t.I64), **GUARD)
+    OPERANDS = schema(taddr=WORD, s_desc=Operand(*B64), **GUARD)
     ATTRIBUTES = schema(shape=str, **Tcgen05.ATTRIBUTES)
 
 

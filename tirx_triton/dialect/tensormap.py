@@ -7,6 +7,9 @@ from collections.abc import Hashable
 from tirx_triton.dialect import tensormap_type
 from tirx_triton.dialect.instruction import (
     ADDRESS,
+    B16,
+    B32,
+    B64,
     CACHE_POLICY,
     GUARD,
     MASK,
@@ -24,17 +27,17 @@ from tirx_triton.ttgir import Builder
 from tirx_triton.ttgir import types as t
 
 MAP = Operand(tensormap_type.PREFIX)
-_SOME_INTEGERS = Operand(t.I8, t.I16, t.I32, t.I64, optional=True, variadic=True)
+_SOME_BITS = Operand(*B16, *B32, optional=True, variadic=True)
 _BOX = schema(
     tmap=MAP,
     coords=Operand(t.I32, variadic=True),
-    im2col_info=_SOME_INTEGERS,
+    im2col_info=_SOME_BITS,
     cache_policy=CACHE_POLICY,
     # These four override the map's fields for one copy.
-    global_address=Operand(t.I64, t.GENERIC, optional=True),
-    tensor_size=_SOME_INTEGERS,
-    lower_stride=_SOME_INTEGERS,
-    upper_stride=_SOME_INTEGERS,
+    global_address=Operand(t.I64, optional=True),
+    tensor_size=_SOME_BITS,
+    lower_stride=_SOME_BITS,
+    upper_stride=_SOME_BITS,
     **GUARD,
 )
 _TILE_ALIGNMENT = 128
@@ -243,7 +246,7 @@ class MapWrite(MapInstruction):
 class Replace(MapWrite):
     NAME = "tirx.tensormap.replace"
     OPCODES = r"tensormap\.replace"
-    OPERANDS = schema(addr=MAP, new_val=Operand(t.I32, t.I64, t.GENERIC, optional=True), **GUARD)
+    OPERANDS = schema(addr=MAP, new_val=Operand(*B32, *B64, optional=True), **GUARD)
     ATTRIBUTES = schema(field=str, **TEXT)
 
     def verify(self, scope: Scope) -> None:
