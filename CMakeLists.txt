@@ -23,7 +23,7 @@ configure_file(cpp/python/export_source.h.in export_source.h @ONLY)
 
 nanobind_add_module(_core NOMINSIZE cpp/python/module.cc)
 target_include_directories(_core PRIVATE "${PROJECT_BINARY_DIR}")
-target_compile_options(_core PRIVATE -O2 -Wall -Wextra)
+target_compile_options(_core PRIVATE -Wall -Wextra)
 target_link_libraries(_core PRIVATE ${CMAKE_DL_LIBS})
 
 install(TARGETS _core LIBRARY DESTINATION tirx_triton)

@@ -1,21 +1,14 @@
-"""Host time per launch, and time to the first result, beside stock TIRx and Triton.
+"""Host time per launch, beside stock TIRx and Triton.
 
 Run on an H100 or H200: python benchmarks/launch.py
 """
 
-import argparse
 import importlib
-import itertools
-import multiprocessing
-import os
 import random
 import statistics
 import sys
-import tempfile
 import time
 from collections.abc import Callable
-from functools import partial
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -114,7 +107,7 @@ def matrices() -> tuple[torch.Tensor, ...]:
     return tuple(torch.ones(256, 256, dtype=torch.bfloat16).cuda() for _ in range(3))
 
 
-def launch_cost() -> None:
+def main() -> None:
     a, b = vectors()
     sides: dict[str, list[Call]] = {OURS: [(tirx_triton.compile(add_into), (a, b))]}
     if stock.available():
@@ -133,80 +126,6 @@ def launch_cost() -> None:
         sides = {name: [(call, args) for args in operands] for name, call in functions.items()}
         print_launches(f"GEMM with three tensor maps, {title} tensors", sides)
 
-
-def first_result(side: str, case: str, parent: Connection) -> None:
-    """In a new process: the seconds from a parsed function to its result on the CPU."""
-    function, args = (add_into, vectors()) if case == "add" else (gemm.specialize(), matrices())
-    torch.cuda.synchronize()
-    parent.send("ready")
-    os.environ["TRITON_CACHE_DIR"] = parent.recv()
-    start = time.perf_counter()
-    if side == "@triton.jit":
-        triton_add_into[(LENGTH // 128,)](*args, LENGTH)
-    else:
-        (tirx_triton.compile if side == OURS else stock.compile)(function)(*args)
-    result = args[-1].cpu()
-    seconds = time.perf_counter() - start
-    if not bool((result == (2 if case == "add" else 256)).all()):
-        raise RuntimeError(f"{side} computed a wrong {case}")
-    parent.send(seconds)
-    parent.recv()  # a process that exits would disturb the next one's time
-
-
-def spawn(side: str, case: str) -> Connection:
-    ours, theirs = multiprocessing.Pipe()
-    context = multiprocessing.get_context("spawn")
-    context.Process(target=first_result, args=(side, case, theirs), daemon=True).start()
-    return ours
-
-
-def start_times(workers: list[Connection]) -> list[str]:
-    """With Triton's cache empty, with only Triton's C helpers in it, and with everything."""
-    waiting = iter(workers)
-
-    def timed(cache: str) -> str:
-        worker = next(waiting)
-        worker.send(cache)
-        return f"{worker.recv() * 1e3:.0f}"
-
-    with tempfile.TemporaryDirectory() as cache:
-        empty = timed(cache)
-        if len(workers) == 1:
-            return [empty] * 3
-        warm = timed(cache)
-        for path in Path(cache).rglob("*"):
-            if path.is_file() and path.suffix != ".so":
-                path.unlink()
-        return [empty, timed(cache), warm]
-
-
-def start_cost(case: str) -> None:
-    """The processes import and open the GPU together, and are then timed one at a time."""
-    runs = {OURS: 3, "stock TIRx": int(stock.available()), "@triton.jit": 3 * (case == "add")}
-    workers = {side: [spawn(side, case) for _ in range(n)] for side, n in runs.items() if n}
-    for worker in itertools.chain(*workers.values()):
-        worker.recv()
-    rows = [[side, *start_times(own)] for side, own in workers.items()]
-    for worker in itertools.chain(*workers.values()):
-        worker.send("exit")
-    common.print_table(
-        [f"{case}: ms to the first result", "empty cache", "new kernel", "warm"], rows
-    )
-
-
-PARTS = {
-    "launch": launch_cost,
-    "start-add": partial(start_cost, "add"),
-    "start-gemm": partial(start_cost, "GEMM"),
-}
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", nargs="?", choices=PARTS, help="by default, all")
-    chosen = parser.parse_args().part
-    for part in [chosen] if chosen else PARTS:
-        PARTS[part]()
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
 
 

@@ -66,6 +66,7 @@ class Machine {
   static constexpr Word kEmptyMap = 0xe3b0'0000'0000'0001;
 
   struct Queued {
+    Queued(int kernel, size_t arguments) : kernel(kernel), arguments(arguments) {}
     int kernel;
     size_t arguments;
     LaunchConfig config;
@@ -138,7 +139,8 @@ class Machine {
           Encode(device, it);
           break;
         case Op::kLaunch:
-          Enqueue(device, it);
+          if (!Plan(device, it, queue_.emplace_back(it.index, arguments_.size())))
+            queue_.pop_back();
           break;
         case Op::kCallPacked:
           CallPacked(device, it);
@@ -248,15 +250,16 @@ class Machine {
     });
   }
 
-  void Enqueue(Device& device, const Instruction& it) {
+  // False if there is nothing to launch.
+  bool Plan(Device& device, const Instruction& it, Queued& launch) {
     const KernelInfo& kernel = program_.kernels[it.index];
     size_t count = kernel.param_bytes.size();
-    Queued launch{it.index, arguments_.size(), {}};
+
     for (size_t i = 0; i < it.fields.size(); ++i) {
       launch.config.given |= Word{1} << it.fields[i];
       launch.config.values[it.fields[i]] = registers_[it.in[count + i]];
     }
-    if (launch.config.is_empty()) return;
+    if (launch.config.is_empty()) return false;
     CheckLaunch(kernel, launch.config);
     for (size_t i = 0; i < count; ++i) {
       Word value = registers_[it.in[i]];
@@ -268,13 +271,13 @@ class Machine {
       TensorMap map;
       std::memcpy(&map, reinterpret_cast<void*>(value), sizeof(map));
       if (map.words[0] == kEmptyMap) {
-        if (OutputsAreEmpty()) return;  // skipping is right only if it changes nothing
+        if (OutputsAreEmpty()) return false;  // skipping is right only if it changes nothing
         Refuse("a tensor map's globalDim must not be 0 while an output has elements");
       }
       arguments_.insert(arguments_.end(), std::begin(map.words), std::end(map.words));
     }
     device.Prepare(it.index, launch.config);
-    queue_.push_back(launch);
+    return true;
   }
 
   void Flush(Device& device) {

@@ -113,13 +113,16 @@ class GpuState {
   bool HasHooks() {
     static nb::handle names[] = {PyUnicode_InternFromString("launch_enter_hook"),
                                  PyUnicode_InternFromString("launch_exit_hook")};
-    static nb::handle calls_name = PyUnicode_InternFromString("calls");
     if (!knobs_.is_valid()) knobs_ = python.attr("knobs");
-    for (nb::handle name : names) {
-      nb::object hook = nb::getattr(knobs_, name);
+    for (int i = 0; i < 2; ++i) {
+      nb::object hook = Checked(PyObject_GetAttr(knobs_.ptr(), names[i].ptr()));
       if (hook.is_none()) continue;
-      nb::object calls = nb::getattr(hook, calls_name, nb::none());
-      if (!PyList_Check(calls.ptr()) || PyList_GET_SIZE(calls.ptr()) != 0) return true;
+      // It is one function, or a chain that keeps one list of them for life.
+      if (!hook.is(chains_[i])) {
+        chained_[i] = nb::getattr(hook, "calls", nb::none());
+        chains_[i] = hook;
+      }
+      if (!PyList_Check(chained_[i].ptr()) || PyList_GET_SIZE(chained_[i].ptr()) != 0) return true;
     }
     return false;
   }
@@ -128,7 +131,7 @@ class GpuState {
 
  private:
   const ExchangeApi* pytorch_ = nullptr;  // the faster way to the stream, where PyTorch has it
-  nb::object current_stream_, knobs_;
+  nb::object current_stream_, knobs_, chains_[2], chained_[2];
   std::vector<std::unique_ptr<LoadedKernel>> loaded_;
 };
 

@@ -251,7 +251,11 @@ def test_tritons_hooks_see_the_launch(driver, block):
     for chain in (knobs.launch_enter_hook, knobs.launch_exit_hook):
         chain.remove(hook)
     kernel(out, 1, 1, 1, block, 1, 0)
-    assert seen == [("any_shape_kernel", 0), ("any_shape_kernel", 1)]
+    with knobs.scope():
+        knobs.launch_exit_hook = hook  # as older code sets it
+        kernel(out, 1, 1, 1, block, 1, 0)
+    kernel(out, 1, 1, 1, block, 1, 0)
+    assert seen == [("any_shape_kernel", launched) for launched in (0, 1, 3)]
 
 
 @pytest.mark.parametrize("block", [32, 33])
