@@ -147,10 +147,12 @@ inline Word BindTensorMap(const Param& param, const TensorView& view) {
 // Finds the one GPU that all of a call's tensors are on.
 class CommonDevice {
  public:
+  explicit CommonDevice(const char* cpu_advice = "") : cpu_advice_(cpu_advice) {}
+
   void Add(const Param& param, const TensorView& view) {
     if (!view.on_gpu()) {
       RefuseArgument(param, "expected a CUDA tensor, got ",
-                     view.on_host() ? "a CPU tensor; kernel.emulate(...) runs on the CPU"
+                     view.on_host() ? Cat("a CPU tensor", cpu_advice_)
                                     : Cat("DLPack device type ", view.device_type));
     }
     if (first_ == nullptr) {
@@ -164,6 +166,7 @@ class CommonDevice {
   int index() const { return index_; }  // -1 if there was no tensor
 
  private:
+  const char* cpu_advice_;
   const Param* first_ = nullptr;
   int index_ = -1;
 };

@@ -27,7 +27,7 @@ class Function {
   nb::object Call(PyObject* const* arguments, size_t count) {
     Lease<Machine> machine(machines_, program_);
     TensorReader reader;
-    CommonDevice common;
+    CommonDevice common("; kernel.emulate(...) runs on the CPU");
     Bind(arguments, count, reader, machine->registers(),
          [&](const Param& param, TensorView* view) { common.Add(param, *view); });
     int index = common.index();
