@@ -178,6 +178,7 @@ def test_blocks_are_selected_by_their_number():
     found = [(mark.payload // 1000, mark.warp.block) for mark in trace.marks if mark.warp.number]
     assert found == [(1, (1, 0, 0)), (4, (1, 1, 0)), (11, (2, 1, 1))]
     assert trace.dropped_blocks == 0
+    assert "reached no annotation" in traced(counting, 1, 0, 1, 1, blocks=[99]).summary()
 
 
 def test_the_buffer_is_bounded_and_is_reused_between_launches():
@@ -272,7 +273,9 @@ def test_the_summary_agrees_with_the_ranges():
 def test_the_saved_file_has_a_track_for_each_warp(tmp_path):
     trace = traced(six(), *all_six_arguments())
     trace.save(tmp_path / "trace.json")
-    document = json.loads((tmp_path / "trace.json").read_text())
+    text = (tmp_path / "trace.json").read_text(encoding="utf-8")
+    assert "inner é" in text
+    document = json.loads(text)
     assert document["otherData"]["version"] == 1
     spans, marks, names = ([e for e in document["traceEvents"] if e["ph"] == ph] for ph in "XiM")
     assert [event["name"] for event in spans] == [item.name for item in trace.ranges]
@@ -293,7 +296,7 @@ def test_the_plot_shows_each_range_in_its_colour(tmp_path):
     matplotlib = pytest.importorskip("matplotlib")
     image = pytest.importorskip("matplotlib.image")
     traced(six(), *all_six_arguments()).plot(tmp_path / "trace.png")
-    pixels = image.imread(tmp_path / "trace.png")[50:, :, :3]  # below the legend
+    pixels = image.imread(tmp_path / "trace.png")[110:, :, :3]  # below the legend
     areas = [(abs(pixels - c).max(-1) < 0.01).sum() for c in matplotlib.colormaps["tab10"].colors]
     assert [area > 200 for area in areas[:5]] == [True] * 4 + [False]
     with pytest.raises(ValueError, match="nothing to plot"):

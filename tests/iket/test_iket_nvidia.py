@@ -150,31 +150,29 @@ def test_runs_without_the_tracer():
     assert (out == 3).all()
 
 
-def comparable(payload, name):
-    """NVIDIA's JSON holds a float32 to fewer digits than a Python float shows."""
-    return struct.pack("f", payload) if name == "float32" else payload
+def nvidia_payload(event):
+    """NVIDIA's JSON has a payload's bits, and the code of its type."""
+    if "payloadVal" not in event:
+        return None
+    formats = dict(zip((1, 2, 3, 4, 5, 6, 7, 16, 13, 14), "bBhHiIqQfd", strict=True))
+    bits = event["payloadVal"].to_bytes(8, "little")
+    return struct.unpack_from(formats[event["payloadType"]], bits)[0]
 
 
 def nvidia_events(document, launch):
-    names, places = document["stringTable"], document["locationTable"]
-    events = []
+    names = document["stringTable"]
+    warps = [(tuple(place["ctaId"]), place["warpId"]) for place in document["locationTable"]]
+    events = Counter()
     for mark in launch["markers"]:
-        place, name = places[mark["locIdx"]], names[mark["markerNameIdx"]]
-        payload = mark.get("payloadVal") if mark.get("payloadType") else None
-        events.append((tuple(place["ctaId"]), place["warpId"], name, comparable(payload, name)))
+        events[*warps[mark["locIdx"]], names[mark["markerNameIdx"]], nvidia_payload(mark)] += 1
     for item in launch["ranges"]:
-        place = places[item["warpLocIdxs"][0]]
-        ends = [
-            e.get("payloadVal") if e.get("payloadType") else None for e in item["internalEvents"]
-        ]
-        events.append((tuple(place["ctaId"]), place["warpId"], names[item["rangeNameIdx"]], *ends))
-    return Counter(events)
+        payloads = map(nvidia_payload, item["internalEvents"])
+        events[*warps[item["warpLocIdxs"][0]], names[item["rangeNameIdx"]], *payloads] += 1
+    return events
 
 
 def our_events(trace):
-    marks = [
-        (m.warp.block, m.warp.number, m.name, comparable(m.payload, m.name)) for m in trace.marks
-    ]
+    marks = [(m.warp.block, m.warp.number, m.name, m.payload) for m in trace.marks]
     ranges = [(r.warp.block, r.warp.number, r.name, r.payload, r.end_payload) for r in trace.ranges]
     return Counter(marks + ranges)
 

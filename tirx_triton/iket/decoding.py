@@ -142,10 +142,10 @@ class _Logs:
         groups = np.split(by_sm, np.flatnonzero(np.diff(self._sm[by_sm])) + 1)
         known = [group[self._landmarks[group]] for group in groups]
         spans = np.array([(np.ptp(timer[rows]), np.ptp(self._clock[rows])) for rows in known])
-        total_ns, total_cycles = spans.sum(axis=0)
+        total_ns, total_cycles = np.maximum(spans.sum(axis=0), 1)
         times = np.empty(len(timer))
         for group, rows, (ns, cycles) in zip(groups, known, spans, strict=True):
-            period = ns / cycles if ns >= _LONG_ENOUGH_NS else total_ns / max(total_cycles, 1)
+            period = ns / cycles if ns >= _LONG_ENOUGH_NS else total_ns / total_cycles
             first = self._clock[rows[0]]
             offset = np.mean(timer[rows] - (self._clock[rows] - first) * period)
             times[group] = offset + (self._clock[group] - first) * period

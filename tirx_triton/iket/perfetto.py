@@ -23,8 +23,9 @@ def save(path: str | os.PathLike[str], trace: Decoded, dropped_blocks: int) -> N
         "unpaired_events": trace.unpaired,
     }
     document = {"otherData": about, "displayTimeUnit": "ns", "traceEvents": list(_events(trace))}
-    with open(path, "w") as file:
-        file.write(json.dumps(document, allow_nan=False))
+    with open(path, "w", encoding="utf-8", errors="replace") as file:
+        # Perfetto would show the \u escapes in a name as they are.
+        file.write(json.dumps(document, allow_nan=False, ensure_ascii=False))
 
 
 def _nested_rows(ranges: Sequence[Range]) -> Iterator[int]:

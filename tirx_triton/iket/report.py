@@ -63,6 +63,8 @@ class Trace:
         lines = [text.format(count) for text, count in notes.items() if count]
         if not self._captures:
             lines.append("No annotated kernel was launched that was compiled with iket=True.")
+        elif not (lines or self.ranges or self.marks):
+            lines.append("The selected blocks reached no annotation, or are not in the grid.")
         return lines
 
     def summary(self) -> str:

@@ -10,7 +10,7 @@ from typing import Any
 from tirx_triton.iket.decoding import Decoded, Warp
 
 try:
-    from matplotlib import colormaps
+    from matplotlib import colormaps, rc_context
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
     from matplotlib.patches import Patch
@@ -28,6 +28,7 @@ def _label(warp: Warp, shown: Sequence[Warp]) -> str:
     return f"{launch}block {block}, warp {warp.number}"
 
 
+@rc_context({"text.parse_math": False})  # a name may have dollar signs
 def draw(path: str | os.PathLike[str], trace: Decoded, most: int, notes: Sequence[str]) -> None:
     warps = {item.warp for item in trace.ranges} | {mark.warp for mark in trace.marks}
     if most < 1 or not warps:
