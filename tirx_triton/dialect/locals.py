@@ -22,67 +22,68 @@ def element_size(offset: Op) -> int:
     return 8 if t.is_pointer(element) else t.lanes(element) * t.bits(element) // 8
 
 
-class _Cell(NamedTuple):
-    tensor: Value
-    offset: int | None  # in bytes, if it is constant
-
-
 class _Access(NamedTuple):
-    position: int  # in the function
+    position: int  # among the uses of its tensor
     block: int
     value: Value
 
 
 class Locals:
-    """Follows the local tensors that are only loaded from and stored to at constant indices."""
+    """Follows the local tensors that are only loaded from, and stored to at constant indices."""
 
     def __init__(self, function: Function) -> None:
         self.flow = Flow(function)
-        self._cells = {
-            op.result: _Cell(op.result, 0)
-            for op in function.prologue
-            if op.name == "llvm.alloca" and op.result
-        }
-        self._loads: dict[Value, tuple[_Cell, _Access]] = {}
-        self._stores: defaultdict[_Cell, list[_Access]] = defaultdict(list)
-        self._types: dict[Value, str] = {}  # of each tensor's stores; "" if it cannot be followed
-        self._first_loads: dict[tuple[_Cell, int, int], Value] = {}
-        position = 0
+        # Each pointer into a local tensor, and each value loaded from one -> that tensor.
+        pointers = {op.result: op.result for op in function.prologue if op.name == "llvm.alloca"}
+        self._tensors: dict[Value | None, Value | None] = {}
+        self._uses: defaultdict[Value | None, dict[Op, int]] = defaultdict(dict)  # -> its block
+        self._sources: dict[Value, Value] = {}
         for number, block in enumerate(function.blocks):
             for op in block.ops:
-                position += 1
                 for operand in op.operands:
-                    if operand in self._cells:
-                        self._note(op, operand, position, number)
-
-    def _note(self, op: Op, pointer: Value, position: int, block: int) -> None:
-        tensor, offset = cell = self._cells[pointer]
-        if op.name == "llvm.load" and op.result:
-            self._loads[op.result] = cell, _Access(position, block, op.result)
-        elif op.name == "llvm.getelementptr" and op.result:
-            index = op.operands[1].signed
-            moved = None if offset is None or index is None else offset + index * element_size(op)
-            self._cells[op.result] = _Cell(tensor, moved)
-        elif op.name == "llvm.store" and op.operands[0] is not pointer and offset is not None:
-            value = op.operands[0]
-            self._stores[cell].append(_Access(position, block, value))
-            if self._types.setdefault(tensor, value.type) != value.type:
-                self._types[tensor] = ""
-        else:
-            self._types[tensor] = ""
+                    if tensor := pointers.get(operand):
+                        self._uses[tensor][op] = number
+                        if op.name == "llvm.getelementptr":
+                            pointers[op.result] = tensor
+                        elif op.name == "llvm.load":
+                            self._tensors[op.result] = tensor
 
     def source(self, loaded: Value) -> Value:
         """What was stored, or else another load of the same thing, or else `loaded` itself."""
-        if loaded not in self._loads:
-            return loaded
-        cell, load = self._loads[loaded]
-        if cell.offset is None or self._types.get(cell.tensor) != loaded.type:
-            return loaded
-        stores = self._stores[cell]
-        earlier = bisect_left(stores, (load.position,))
-        if earlier and self._reaches(stores, earlier - 1, load):
-            return stores[earlier - 1].value
-        return self._first_loads.setdefault((cell, load.block, earlier), loaded)
+        if (tensor := self._tensors.get(loaded)) and tensor in self._uses:
+            self._follow(tensor, self._uses.pop(tensor))
+        return self._sources.get(loaded, loaded)
+
+    def _follow(self, tensor: Value, uses: dict[Op, int]) -> None:
+        offsets: dict[Value, int | None] = {tensor: 0}  # in bytes, where they are constant
+        loads: list[tuple[int, _Access]] = []
+        stores: defaultdict[int, list[_Access]] = defaultdict(list)
+        for position, (op, block) in enumerate(uses.items()):
+            if op.name == "llvm.getelementptr" and op.result:
+                base, index = offsets[op.operands[0]], op.operands[1].signed
+                moved = None if base is None or index is None else base + index * element_size(op)
+                offsets[op.result] = moved
+            elif op.name == "llvm.load" and op.result:
+                if (offset := offsets[op.operands[0]]) is not None:
+                    loads.append((offset, _Access(position, block, op.result)))
+            elif op.name == "llvm.store" and op.operands[0] not in offsets:
+                if (offset := offsets[op.operands[1]]) is None:
+                    return
+                stores[offset].append(_Access(position, block, op.operands[0]))
+            else:
+                return  # the address escapes
+
+        # Elements of different types may overlap.
+        types = {store.value.type for each in stores.values() for store in each}
+        first_loads: dict[tuple[int, int, int], Value] = {}
+        for offset, load in loads:
+            if types == {load.value.type}:
+                earlier = bisect_left(stores[offset], (load.position,))
+                if earlier and self._reaches(stores[offset], earlier - 1, load):
+                    source = stores[offset][earlier - 1].value
+                else:
+                    source = first_loads.setdefault((offset, load.block, earlier), load.value)
+                self._sources[load.value] = source
 
     def _reaches(self, stores: list[_Access], index: int, load: _Access) -> bool:
         """Whether the last store above `load` is also the last to have run before it."""
