@@ -150,6 +150,7 @@ BALANCE = {
     "two loops": f"{LOOP}\n  {PUSH}\n{LOOP}\n  {POP}",
     "two counted loops": f"{FOUR}\n  {PUSH}\n{FOUR}\n  {POP}",
     "across trips": f"{LOOP}\n  if i > 0:\n    {POP}\n  {PUSH}\n{POP}",
+    "across counted trips": f"{FOUR}\n  if i > 0:\n    {POP}\n  {PUSH}\n{POP}",
     "closed after a break": f"{LOOP}\n  {PUSH}\n  if a[i] > 0:\n    break\n  {POP}\n{POP}",
     "closed after continue": f"{LOOP}\n  if a[i] > 0:\n    {PUSH}\n    continue\n  {POP}",
 }

@@ -42,7 +42,8 @@ def _skeleton(block: ir.Block) -> ir.Block:
                 kept.append(ir.If(node.condition, then, otherwise))
         elif isinstance(node, ir.For | ir.While):
             if body := _skeleton(node.body):
-                kept.append(_Loop(_trips(node), body))
+                # A trip is only followed by its number if no condition can depend on that.
+                kept.append(_Loop(_trips(node) if all(map(_always_runs, body)) else None, body))
         elif (
             isinstance(node, ir.Break | ir.Continue)
             or syntax.ends_thread(node)
@@ -50,6 +51,10 @@ def _skeleton(block: ir.Block) -> ir.Block:
         ):
             kept.append(node)
     return kept
+
+
+def _always_runs(node: ir.Stmt) -> bool:
+    return node.trips is not None if isinstance(node, _Loop) else _kind(node) is not None
 
 
 def _trips(loop: ir.For | ir.While) -> int | None:
