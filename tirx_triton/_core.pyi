@@ -1,6 +1,6 @@
 """The C++ core: it binds arguments, runs host programs and starts kernels."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tirx_triton.runtime.artifact import KernelInfo
@@ -31,3 +31,6 @@ def math_arity(name: str) -> int:
 
 def export_source() -> str:
     """The host runtime's C++, for export_cuda_host."""
+
+def call_on_large_stack(function: Callable[[], Any], size: int) -> Any:
+    """Call `function` in this thread, on a stack of `size` bytes."""

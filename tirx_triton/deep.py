@@ -1,17 +1,20 @@
 """Room for recursion over deeply nested programs.
 
 Generated kernels nest expressions thousands deep. That overflows Python's recursion limit in our
-code, and the C stack in TIRx's passes and LLVM, where it would kill the process.
+code, and the C stack in TIRx's passes and LLVM, where it would kill the process. A thread with a
+large stack is no cure: TIRx's passes must run in the thread that built the function, because they
+compare types with thread-local instances.
 """
 
 from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
+from tirx_triton import _core
 from tirx_triton.errors import CompileError
 
 _T = TypeVar("_T")
@@ -26,45 +29,31 @@ _saved_limit = 0
 
 
 def run(work: Callable[[], _T]) -> _T:
-    """Call `work` on a thread with a large stack, and return or raise what it does."""
-    result: Future[_T] = Future()
-
-    def call() -> None:
-        _enter()
-        try:
-            result.set_result(work())
-        except RecursionError:
-            result.set_exception(CompileError("the program is nested too deeply to compile"))
-        except CompileError as error:
-            result.set_exception(error.with_traceback(None))  # it points at the user's line
-        except BaseException as error:
-            result.set_exception(error)
-        finally:
-            _leave()
-
-    thread = threading.Thread(target=call, name="tirx_triton compile", daemon=True)
-    with _lock:
-        previous = threading.stack_size(_STACK_BYTES)
-        try:
-            thread.start()
-        finally:
-            threading.stack_size(previous)
-    thread.join()
-    return result.result()
+    """Call `work` with a large stack and a high recursion limit."""
+    try:
+        with _high_recursion_limit():
+            result: _T = _core.call_on_large_stack(work, _STACK_BYTES)
+            return result
+    except RecursionError:
+        raise CompileError("the program is nested too deeply to compile") from None
+    except CompileError as error:
+        # It points at the user's line, which our own frames would only bury.
+        raise error.with_traceback(None) from error.__cause__
 
 
-def _enter() -> None:
+@contextmanager
+def _high_recursion_limit() -> Iterator[None]:
+    """The limit is shared by all threads, so the last one out restores it."""
     global _running, _saved_limit
     with _lock:
         if _running == 0:
             _saved_limit = sys.getrecursionlimit()
             sys.setrecursionlimit(max(_saved_limit, _FRAMES))
         _running += 1
-
-
-def _leave() -> None:
-    global _running
-    with _lock:
-        _running -= 1
-        if _running == 0:
-            sys.setrecursionlimit(_saved_limit)
+    try:
+        yield
+    finally:
+        with _lock:
+            _running -= 1
+            if _running == 0:
+                sys.setrecursionlimit(_saved_limit)

@@ -6,6 +6,7 @@
 
 #include "export_source.h"
 #include "function.h"
+#include "large_stack.h"
 
 namespace tirx_triton {
 namespace {
@@ -112,6 +113,7 @@ PyType_Slot function_slots[] = {{Py_tp_call, reinterpret_cast<void*>(CallSlot)},
 NB_MODULE(_core, module) {
   using namespace tirx_triton;
   nb::set_leak_warnings(false);  // kernels are usually globals, which outlive this module
+  module.def("call_on_large_stack", &CallOnLargeStack);
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);
