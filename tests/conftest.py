@@ -3,12 +3,14 @@ import tempfile
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
-# Seeded, so that a failure in CI is the same failure on every machine.
+# Seeded, so that a failure in CI is the same failure on every machine. Failures are not shrunk,
+# because every attempt is a compilation.
 settings.register_profile(
     "seeded",
     derandomize=True,
+    phases=[Phase.explicit, Phase.generate],
     database=None,
     deadline=None,
     suppress_health_check=list(HealthCheck),

@@ -3,6 +3,7 @@
 Tests pass CPU tensors and read the results from the same tensors.
 """
 
+import ctypes
 import os
 import re
 import warnings
@@ -127,6 +128,11 @@ def instructions(ptx):
         code,
         re.MULTILINE,
     )
+
+
+def flush_c_output():
+    """A kernel's printf goes through the C library's buffer."""
+    ctypes.CDLL(None).fflush(None)
 
 
 def line_of(marker, file):

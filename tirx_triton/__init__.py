@@ -1,6 +1,6 @@
 """Compile TIRx kernels through Triton and launch them from PyTorch."""
 
-from tirx_triton.errors import ArgumentError, CompileError, CompileWarning
+from tirx_triton.errors import ArgumentError, CompileError, CompileWarning, EmulationError
 from tirx_triton.iket.recording import trace
 from tirx_triton.runtime.autotune import Config, autotune
 from tirx_triton.runtime.compiler import compile
@@ -16,6 +16,7 @@ __all__ = [
     "CompileError",
     "CompileWarning",
     "Config",
+    "EmulationError",
     "Kernel",
     "autotune",
     "compile",

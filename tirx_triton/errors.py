@@ -58,6 +58,10 @@ class ArgumentError(TypeError, ValueError):
     """
 
 
+class EmulationError(RuntimeError):
+    """The kernel faulted, hung, or used something that the emulator does not model."""
+
+
 class CompileWarning(UserWarning):
     """The kernel compiled, but is likely to be slower than meant, or wrong."""
 

@@ -1,6 +1,7 @@
 """Executes PTX on the CPU. It knows nothing of TIRx or Triton."""
 
-from .errors import EmulationError
+from tirx_triton.errors import EmulationError
+
 from .memory import Memory
 from .module import Module
 from .tensor_map import encode_tensor_map

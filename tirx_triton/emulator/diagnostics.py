@@ -3,7 +3,8 @@
 import linecache
 from math import prod
 
-from .errors import EmulationError
+from tirx_triton.errors import EmulationError
+
 from .program import Step
 from .syntax import Source
 from .wave import Wave

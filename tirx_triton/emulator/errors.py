@@ -1,8 +1,4 @@
-"""The emulator's one public error, and the internal one that it is built from."""
-
-
-class EmulationError(RuntimeError):
-    """The kernel faulted, hung, or used something that the emulator does not model."""
+"""The internal error that the scheduler turns into an EmulationError."""
 
 
 class Fault(Exception):

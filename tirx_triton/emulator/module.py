@@ -7,8 +7,10 @@ from math import prod
 
 import numpy as np
 
+from tirx_triton.errors import EmulationError
+
 from . import host
-from .errors import EmulationError, Fault
+from .errors import Fault
 from .memory import Memory, Region, RegionIndex
 from .operands import Literal, Name, parse_operand
 from .program import SHARED_START, Program, Symbol, lay_out

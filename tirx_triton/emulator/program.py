@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from .errors import EmulationError
+from tirx_triton.errors import EmulationError
+
 from .operands import Group, Name, parse_operands
 from .scalars import DTYPES, Array, align_up, bits_dtype
 from .syntax import Function, Scope, Source, Statement, Variable

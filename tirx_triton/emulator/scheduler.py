@@ -9,10 +9,12 @@ from collections import defaultdict
 
 import numpy as np
 
+from tirx_triton.errors import EmulationError
+
 from . import instructions as instructions
 from .decoder import decode
 from .diagnostics import deadlock, error_at
-from .errors import EmulationError, Fault
+from .errors import Fault
 from .program import Step
 from .wave import Threads, Wave
 

@@ -4,7 +4,8 @@ import re
 from dataclasses import dataclass, field
 from math import prod
 
-from .errors import EmulationError
+from tirx_triton.errors import EmulationError
+
 from .scalars import DTYPES
 
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)

@@ -6,7 +6,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from .errors import EmulationError, Fault, unmodelled
+from tirx_triton.errors import EmulationError
+
+from .errors import Fault, unmodelled
 from .scalars import Array
 from .swizzle import CHUNK, Swizzle
 

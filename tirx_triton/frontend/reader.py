@@ -33,6 +33,7 @@ _THREAD_AXES = {
     "clusterCtaIdx": "cuda.cluster_cta_id",
 }
 _KERNEL_CALLING_CONVENTION = 2
+_IKET_MARKS = ("cuda.iket.enabled", "tirx.iket.enabled")
 _ENCODE_TENSOR_MAP = "runtime.cuTensorMapEncodeTiled"
 
 
@@ -63,6 +64,10 @@ def plain(value: Any) -> Any:
         fields = type(value).__tvm_ffi_type_info__.fields
         return {field.name: plain(getattr(value, field.name)) for field in fields}
     return str(value)
+
+
+def _is_kernel(function: Any) -> bool:
+    return bool(plain(function.attrs.get("calling_conv")) == _KERNEL_CALLING_CONVENTION)
 
 
 class Reader(abc.ABC):
@@ -123,14 +128,14 @@ class Reader(abc.ABC):
 
     def _module(self, module: Any) -> ir.Program:
         program = ir.Program({}, (), None, {})
-        program.iket_enabled = bool(module.attrs and module.attrs.get("cuda.iket.enabled"))
+        program.iket_enabled = any(map((module.attrs or {}).get, _IKET_MARKS))
         helpers: dict[str, ir.Function] = {}
         functions = sorted((str(var.name_hint), item) for var, item in module.functions.items())
         hosts = []
         for name, function in functions:
             if self.is_host(function):
                 hosts.append((name, function))
-            elif plain(function.attrs.get("calling_conv")) == _KERNEL_CALLING_CONVENTION:
+            elif _is_kernel(function):
                 kernel = self._kernel(name, function, helpers)
                 program.kernels[kernel.name] = kernel
             else:
@@ -150,6 +155,8 @@ class Reader(abc.ABC):
 
     @staticmethod
     def is_host(function: Any) -> bool:
+        if _is_kernel(function):
+            return False
         target = function.attrs.get("target")
         return target is None or target.kind.name != "cuda" or target.host is not None
 

@@ -18,8 +18,8 @@ _OPS = {
         "only TIRx's CPU backend has it",
     ),
     **dict.fromkeys(
-        "abi_field_get abi_field_set call_cpacked call_cpacked_lowered call_packed_lowered "
-        "stack_make_dltensor stack_make_shape static_handle throw_last_error".split(),
+        "abi_field_get abi_field_set call_cpacked_lowered call_packed_lowered "
+        "static_handle throw_last_error".split(),
         "it belongs to the calling convention that TIRx's CPU backend generates",
     ),
 }

@@ -85,7 +85,7 @@ class Unit:
             for op in wrapper.ops:
                 op.text = op.text.replace(quote(wrapper.name), text, 1)
         rest = _HEADER_LINES.sub("", _WRAPPER.sub("", ptx))
-        module.prelude = re.sub(r"(?m)^\.(visible|weak) ", "", rest)
+        module.prelude = re.sub(r"(?m)^\.(visible|weak) (?=\.func)", "", rest)
 
     def _pieces(self) -> Iterator[tuple[str, str, Location | None]]:
         """Each piece of C++, with the file name that NVRTC gives it and the call that it is for."""

@@ -19,14 +19,30 @@ from tirx_triton.ttgir import types as t
 
 _LARGEST_COPY = 1024  # bytes of a local tensor that pass through registers and not by address
 _SCALARS = {
-    **{"void": "void", "bool": "bool", "float16": "half", "bfloat16": "nv_bfloat16"},
-    **{"float32": "float", "float64": "double", "int128": "__int128_t", "uint128": "__uint128_t"},
+    "void": "void",
+    "bool": "bool",
+    "float16": "half",
+    "bfloat16": "nv_bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "int128": "__int128_t",
+    "uint128": "__uint128_t",
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 _VECTOR_STEMS = {
-    **{"float16": "half", "bfloat16": "nv_bfloat16", "float32": "float", "float64": "double"},
-    **{"int8": "char", "int16": "short", "int32": "int", "int64": "longlong", "bool": "uchar"},
-    **{"uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulonglong"},
+    "float16": "half",
+    "bfloat16": "nv_bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "int8": "char",
+    "int16": "short",
+    "int32": "int",
+    "int64": "longlong",
+    "bool": "uchar",
+    "uint8": "uchar",
+    "uint16": "ushort",
+    "uint32": "uint",
+    "uint64": "ulonglong",
 }
 
 
@@ -245,6 +261,14 @@ def _func_call(ctx: Context, call: ir.Call) -> Value | None:
         constant(arg, "a function's name or source") for arg in (name, source)
     )
     return call_cuda(ctx, str(name_text), args, call.type, str(source_text))
+
+
+@rule("cuda.iket_official_event")
+def _official_event(ctx: Context, call: ir.Call) -> Value | None:
+    """What an annotation becomes if the user has run TIRx's LowerIket: a call with its source."""
+    event, source, *payload = call.args
+    text = constant(source, "the source of an IKET event")
+    return call_cuda(ctx, "tvm_builtin_iket_official_event", [event, *payload], call.type, text)
 
 
 @rule("call_extern", "call_pure_extern")

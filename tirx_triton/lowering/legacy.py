@@ -26,7 +26,10 @@ _TYPE_PREFIXES = {
     "int": "s",
 }
 _BITS = {
-    **{"b1": 1, "s4": 4, "u4": 4, "f64": 64},
+    "b1": 1,
+    "s4": 4,
+    "u4": 4,
+    "f64": 64,
     **dict.fromkeys(("s8", "u8", "e4m3", "e5m2"), 8),
     **dict.fromkeys(("f16", "bf16"), 16),
     **dict.fromkeys(("s32", "f32", "tf32"), 32),

@@ -69,6 +69,11 @@ def _index(ctx: Context, call: ir.Call) -> Value:
     return special_register(ctx, name, axis)
 
 
+@rule("kernel_replace_point")
+def _marker(ctx: Context, call: ir.Call) -> None:
+    """It only tells TIRx's passes where to put code."""
+
+
 @rule("cuda.thread_rank")
 def _thread_rank(ctx: Context, call: ir.Call) -> Value:
     return thread_rank(ctx)

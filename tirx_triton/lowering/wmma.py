@@ -19,8 +19,16 @@ from tirx_triton.ttgir import types as t
 _ROLES = {"wmma.matrix_a": "a", "wmma.matrix_b": "b", "wmma.accumulator": "c"}
 _LAYOUTS = {"row_major": "row", "col_major": "col"}
 _TYPES = {
-    **{"float16": "f16", "bfloat16": "bf16", "float32": "f32", "float64": "f64"},
-    **{"int32": "s32", "int8": "s8", "uint8": "u8", "int4": "s4", "uint4": "u4", "int1": "b1"},
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float64": "f64",
+    "int32": "s32",
+    "int8": "s8",
+    "uint8": "u8",
+    "int4": "s4",
+    "uint4": "u4",
+    "int1": "b1",
 }
 _SHAPED_OPS = ("gpu_load_matrix_sync", "gpu_store_matrix_sync", "gpu_fill_fragment")
 

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from tirx_triton.errors import EmulationError
 from tirx_triton.runtime.kernel import Kernel
 
 _T = TypeVar("_T")
@@ -55,8 +56,6 @@ class Backup:
         try:
             launch()
         except (AssertionError, RuntimeError, ValueError) as error:
-            from tirx_triton.emulator.errors import EmulationError
-
             if isinstance(error, EmulationError):  # a fault of the kernel, not a misfit
                 raise
             return error
