@@ -263,22 +263,31 @@ class Program:
     iket_enabled: bool = False  # TIRx marked the module for NVIDIA's tracer
 
 
-_CHILD_FIELDS: dict[type, tuple[str, ...]] = {Const: (), Var: (), Tensor: ()}
+# The fields of each kind of node that hold other nodes, last first.
+_CHILDREN: dict[type, tuple[str, ...]] = {
+    **dict.fromkeys((Const, Var, Tensor, Break, Continue), ()),
+    Load: ("index", "tensor"),
+    Call: ("args",),
+    PtxOperand: ("values",),
+    Ptx: ("predicate", "operands"),
+}
 
 
 def walk(root: Node | Block) -> Iterator[Node]:
     """Every node under `root` in source order, parents first. Variables and tensors are leaves."""
-    stack: list[object] = [root]
+    stack: list[Any] = [root]
     while stack:
         item = stack.pop()
-        if isinstance(item, Node):
+        kind = type(item)
+        names = _CHILDREN.get(kind)
+        if names is None and isinstance(item, Node):
+            others = [f.name for f in reversed(fields(item)) if f.name not in ("loc", "type")]
+            names = _CHILDREN[kind] = tuple(others)
+        if names is not None:
             yield item
-            kind = type(item)
-            if kind not in _CHILD_FIELDS:
-                names = [f.name for f in fields(item) if f.name not in ("loc", "type")]
-                _CHILD_FIELDS[kind] = tuple(reversed(names))
-            stack.extend(getattr(item, name) for name in _CHILD_FIELDS[kind])
-        elif isinstance(item, list | tuple):
+            for name in names:
+                stack.append(getattr(item, name))
+        elif kind is tuple or kind is list:
             stack.extend(reversed(item))
-        elif isinstance(item, dict):
+        elif kind is dict:
             stack.extend(reversed(item.values()))
