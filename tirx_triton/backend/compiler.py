@@ -9,7 +9,8 @@ from __future__ import annotations
 import functools
 import re
 import tempfile
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import triton
@@ -28,6 +29,12 @@ _TRIPLE = "nvptx64-nvidia-cuda"
 _LLVM_FLAGS = ["nvptx-short-ptr"]
 # Architectures that Triton's LLVM does not know -> the one to generate PTX for.
 _LLVM_STAND_INS = {107: 100}
+# For float32. The LLVM of Triton 3.8 and later ignores the older spelling in silence.
+_FLUSH_DENORMALS = (
+    "denormal_fpenv(float: preservesign)"
+    if VERSION >= (3, 8)
+    else '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+)
 _PTX_OF_CUDA_12_9 = 88
 _NOTHING = 'module attributes {llvm.target_triple = "nvptx64-nvidia-cuda"} {}'
 
@@ -39,6 +46,14 @@ def _assembler(options: Options) -> Any:
     if options.capability == 90 and cuda.ptx_get_version(usual.version) < _PTX_OF_CUDA_12_9:
         return triton.knobs.nvidia.ptxas_blackwell
     return usual
+
+
+@contextmanager
+def _as_file(text: str) -> Iterator[str]:
+    with tempfile.NamedTemporaryFile("w", prefix="tirx_triton", encoding="utf-8") as file:
+        file.write(text)
+        file.flush()
+        yield file.name
 
 
 class Compiler:
@@ -77,35 +92,42 @@ class Compiler:
 
     def llvm_ir(self, ttgir: str, block: tuple[int, int, int] | None) -> str:
         """Optimised LLVM IR for a kernel that is launched with this block, or with any."""
+        return self.optimise(self.translate(ttgir, block))
+
+    def _mlir_context(self) -> Any:
+        context = mlir.context()
+        mlir.load_dialects(context)
+        self.backend.load_dialects(context)
+        return context
+
+    def translate(self, ttgir: str, block: tuple[int, int, int] | None) -> str:
+        """LLVM IR as it is before optimisation."""
         llvm.init_targets()
-        mlir_context, context = mlir.context(), llvm.context()
-        mlir.load_dialects(mlir_context)
-        self.backend.load_dialects(mlir_context)
-        with tempfile.TemporaryDirectory(prefix="tirx_triton") as folder:
-            path = Path(folder, "stage")
+        mlir_context, context = self._mlir_context(), llvm.context()
+        with _as_file(ttgir) as path:
+            source = mlir.parse_mlir_module(path, mlir_context)
+        self._to_llvm_dialect(source, mlir_context)
+        return llvm_text.before_optimisation(str(llvm.to_module(source, context)), block)
 
-            def parse(text: str) -> Any:
-                path.write_text(text)
-                return mlir.parse_mlir_module(str(path), mlir_context)
-
-            source = parse(ttgir)
-            self._to_llvm_dialect(source, mlir_context)
-            translated = str(llvm.to_module(source, context))
-            # Triton's bindings read LLVM text only to link it, so link it into an empty module.
-            module = llvm.to_module(parse(_NOTHING), context)
-            self._attach_layout(module)
-            path.write_text(llvm_text.before_optimisation(translated, block))
-            llvm.link_extern_libs(module, [str(path)])
+    def optimise(self, llvm_ir: str, *, lightly: bool = False) -> str:
+        """Link libdevice, and run LLVM's O3 pipeline, or its O1."""
+        mlir_context, context = self._mlir_context(), llvm.context()
+        # Triton's bindings read LLVM text only to link it, so link it into an empty module.
+        with _as_file(_NOTHING) as path:
+            module = llvm.to_module(mlir.parse_mlir_module(path, mlir_context), context)
+        self._attach_layout(module)
+        with _as_file(llvm_ir) as path:
+            llvm.link_extern_libs(module, [path])
         if self.options.ftz:
             nvidia.set_nvvm_reflect_ftz(module)
         if nvidia.has_extern_deps(module):
             llvm.link_extern_libs(module, [path for _, path in self.triton_options.extern_libs])
+        level = llvm.OPTIMIZE_O1 if lightly else llvm.OPTIMIZE_O3
         # Triton optimises with no target, which suits code where all threads branch alike.
         # Ours diverges, and LLVM must know that.
-        llvm.optimize_module(
-            module, llvm.OPTIMIZE_O3, self._processor, self._features, [], self.options.fmad
-        )
-        text = llvm_text.after_optimisation(str(module), ftz=self.options.ftz)
+        llvm.optimize_module(module, level, self._processor, self._features, [], self.options.fmad)
+        mode = _FLUSH_DENORMALS if self.options.ftz else ""
+        text = llvm_text.after_optimisation(str(module), mode)
         del module  # before its context
         return text
 

@@ -14,9 +14,11 @@ _PLACEHOLDER = re.compile(r"(?m)^define weak (.*? @\w+\(.*\)).* \{\n  ret .*\n\}
 _EXPORTED = re.compile(r"(?m)^(@\w+) = addrspace\(1\) global ")
 _ATTRIBUTE_GROUP = re.compile(r"(?m)^attributes #\d+ = \{.*\}$")
 _BLOCK = re.compile(r'"nvvm\.reqntid"="[\d,]+"')
+_LOOP = re.compile(r"(?m)^((!\d+) = distinct !\{\2\b.*)\}$")
 _KEEP = "@llvm.used = "
 _KERNEL_MARK = '"tirx.kernel"'
-_FLUSH_DENORMALS = '"denormal-fp-math-f32"="preserve-sign,preserve-sign"'
+# A chain of comparisons stays one, as in stock's PTX, rather than becoming an indirect branch.
+_NO_JUMP_TABLES = '"no-jump-tables"="true"'
 
 
 def _describe_asm(match: re.Match[str]) -> str:
@@ -31,7 +33,7 @@ def before_optimisation(text: str, block: tuple[int, int, int] | None) -> str:
     shape = f' "nvvm.reqntid"="{",".join(map(str, block))}"' if block else ""
 
     def describe_kernel(group: re.Match[str]) -> str:
-        return _BLOCK.sub(f"convergent {_KERNEL_MARK}{shape}", group[0])
+        return _BLOCK.sub(f"convergent {_NO_JUMP_TABLES} {_KERNEL_MARK}{shape}", group[0])
 
     text = _ATTRIBUTE_GROUP.sub(describe_kernel, _ASM_CALL.sub(_describe_asm, text))
     text = _PLACEHOLDER.sub(r"declare \1", text)
@@ -43,9 +45,13 @@ def before_optimisation(text: str, block: tuple[int, int, int] | None) -> str:
     return f'{text}\n{_KEEP}appending global {array}, section "llvm.metadata"\n'
 
 
-def after_optimisation(text: str, *, ftz: bool) -> str:
-    """Export the kernel again, which linking made internal, and choose the float32 mode."""
+def without_hoisting(text: str) -> str:
+    """Keep LLVM from moving code out of loops. ptxas still does, where registers allow."""
+    return _LOOP.sub(r'\1, !{!"llvm.licm.disable"}}', text)
+
+
+def after_optimisation(text: str, mode: str) -> str:
+    """Export the kernel again, which linking made internal, and give it the attribute `mode`."""
     text = re.sub(r"(?m)^define internal ptx_kernel ", "define ptx_kernel ", text)
     text = re.sub(rf"(?m)^{re.escape(_KEEP)}.*\n", "", text)
-    mode = _FLUSH_DENORMALS if ftz else ""
     return _ATTRIBUTE_GROUP.sub(lambda group: group[0].replace(_KERNEL_MARK, mode), text)

@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import NamedTuple
 
 from tirx_triton.backend.binary import Resources
 from tirx_triton.errors import CompileError, Diagnostic, Location
@@ -20,10 +21,14 @@ _FILE = re.compile(r'(?m)^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)"')
 _LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)")
 
 
-def assemble(
-    ptxas: str, ptx: str, options: Options, kernel: Location | None
-) -> tuple[bytes, Resources, list[Diagnostic]]:
-    """The cubin, what it uses, and the warnings. `kernel` places messages that name no line."""
+class Assembled(NamedTuple):
+    cubin: bytes
+    resources: Resources
+    warnings: list[Diagnostic]
+
+
+def assemble(ptxas: str, ptx: str, options: Options, kernel: Location | None) -> Assembled:
+    """Run ptxas. `kernel` places messages that name no line."""
     flags = ["-lineinfo", "-v", *([] if options.fmad else ["--fmad=false"])]
     flags += [flag for flag in options.ptxas if flag not in flags]
     with tempfile.TemporaryDirectory(prefix="tirx_triton") as folder:
@@ -38,7 +43,7 @@ def assemble(
         Diagnostic(message, location or kernel)
         for message, location in dict.fromkeys(_warnings(done.stderr, ptx, resources))
     ]
-    return cubin, resources, warnings
+    return Assembled(cubin, resources, warnings)
 
 
 def source_of(ptx: str, line: int) -> Location | None:

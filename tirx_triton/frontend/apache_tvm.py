@@ -66,7 +66,7 @@ def _declared_arch(module: Any) -> str | None:
     return None
 
 
-def _compiler_settings() -> dict[str, Any]:
+def compiler_settings() -> dict[str, Any]:
     """Stock's flags, which this distribution takes from the environment, as a BackendConfig."""
     setting = os.environ.get
     ptxas = [
@@ -88,7 +88,7 @@ class ApacheTvmReader(Reader):
 
     def __init__(self) -> None:
         super().__init__()
-        self._settings = _compiler_settings()
+        self._settings = compiler_settings()
 
     def prepare(
         self, source: Any, arch: str | None, default_arch: Callable[[], str]

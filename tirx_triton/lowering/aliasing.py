@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tirx_triton.ttgir import Function, Op, Value
+from tirx_triton.ttgir import Block, Function, Op, Value
 
 _DERIVING = ("llvm.getelementptr", "llvm.addrspacecast")
 
@@ -21,14 +21,16 @@ def _may_synchronise(op: Op) -> bool:
     return op.name == "llvm.atomicrmw" or op.name.startswith('"tirx.')
 
 
+def threads_meet(blocks: Iterable[Block]) -> bool:
+    return any(_may_synchronise(op) for block in blocks for op in block.ops)
+
+
 def unaliased(function: Function, pointers: Iterable[Value]) -> list[Value]:
     """The pointers that are only ever loaded from, or all of them if threads never meet."""
     origins = {pointer: pointer for pointer in pointers}
     read_only = dict(origins)
-    threads_meet = False
     for block in function.blocks:
         for op in block.ops:
-            threads_meet = threads_meet or _may_synchronise(op)
             for operand in op.operands:
                 if operand not in origins or op.name == "llvm.load":
                     continue
@@ -36,4 +38,4 @@ def unaliased(function: Function, pointers: Iterable[Value]) -> list[Value]:
                     origins[op.result] = origins[operand]
                 else:
                     read_only.pop(origins[operand], None)
-    return list(read_only if threads_meet else pointers)
+    return list(read_only if threads_meet(function.blocks) else pointers)

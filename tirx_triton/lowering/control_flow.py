@@ -5,9 +5,11 @@ from __future__ import annotations
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import BOOL, Kind
+from tirx_triton.lowering import aliasing
 from tirx_triton.lowering.arithmetic import add
 from tirx_triton.lowering.context import Context, Loop, node_rule, register_type, rule
 from tirx_triton.lowering.functions import by_value
+from tirx_triton.lowering.indices import fixed_by_unrolling
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
@@ -18,6 +20,11 @@ _HARMLESS = frozenset(
     "bitwisexor bitwisenot cast reinterpret broadcast cuda.thread_idx cuda.block_idx".split()
 )
 _LOOKAHEAD = 6
+_UNROLL_HINTS: dict[int | str | None, str] = {
+    None: "mustProgress = false",  # says nothing, but gives the backend a loop to annotate
+    1: "unroll = <disable = true>",
+    "full": "unroll = <full = true>",
+}
 
 
 def _is_harmless(node: ir.Expr, depth: int = _LOOKAHEAD) -> bool:
@@ -90,7 +97,7 @@ def _while(ctx: Context, node: ir.While) -> None:
     b.branch(header)
     b.enter(header)
     loop = _loop_body(ctx, node, ctx.expr_as(node.condition, BOOL))
-    b.branch(header, loop_annotation="unroll = <disable = true>")
+    b.branch(header, loop_annotation=_UNROLL_HINTS[1])
     b.enter(loop.exit)
 
 
@@ -102,7 +109,7 @@ def _for(ctx: Context, node: ir.For) -> None:
     b.branch(header, begin)
     b.enter(header)
     index = ctx.values[node.var] = header.args[0]
-    start = b.size
+    start, first_block = b.size, len(b.function.blocks)
     end = ctx.expr_as(node.end, type)
     loop = _loop_body(ctx, node, b.compare("slt" if type.kind is Kind.INT else "ult", index, end))
     step = ctx.expr_as(node.step, type)
@@ -114,8 +121,14 @@ def _for(ctx: Context, node: ir.For) -> None:
             unroll = "full"  # NVCC does this unasked, and kernels rely on it
         if unroll == "full":
             b.size = start + unrolled_size
-    hints = {None: "", 1: "unroll = <disable = true>", "full": "unroll = <full = true>"}
-    hint = hints.get(unroll, f"unroll = <count = {unroll} : i32>")
+    elif unroll == "full":
+        # A hint that LLVM cannot follow draws a warning that nobody can act on.
+        bounds = (node.begin, node.end, node.step)
+        if not (loop.indexes_registers or all(fixed_by_unrolling(ctx, x) for x in bounds)):
+            unroll = None
+    elif unroll != 1 and aliasing.threads_meet(b.function.blocks[first_block:]):
+        unroll = None  # LLVM gives such a loop no remainder, so this is left to ptxas
+    hint = _UNROLL_HINTS.get(unroll, f"unroll = <count = {unroll} : i32>")
     b.branch(header, add(ctx, type, index, step), loop_annotation=hint)
     b.enter(loop.exit)
 

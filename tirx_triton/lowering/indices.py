@@ -54,6 +54,18 @@ def power_of_two_factor(ctx: Context, node: ir.Expr) -> int:
     return factor(node, _LOOKAHEAD)
 
 
+def fixed_by_unrolling(ctx: Context, node: ir.Expr, budget: int = 256) -> bool:
+    """Whether `node` is a constant in each trip of the enclosing loops that are unrolled."""
+    if isinstance(node, ir.Call):
+        if node.op.startswith("cuda.") or budget == 0:
+            return False
+        return all(fixed_by_unrolling(ctx, arg, budget // len(node.args)) for arg in node.args)
+    if isinstance(node, ir.Var) and node in ctx.bindings:
+        return budget > 0 and fixed_by_unrolling(ctx, ctx.bindings[node], budget - 1)
+    loops = (loop.node for loop in ctx.loops if isinstance(loop.node, ir.For))
+    return isinstance(node, ir.Const) or any(n.var is node and n.unroll == "full" for n in loops)
+
+
 def note_register_index(ctx: Context, index: ir.Expr) -> None:
     """Mark the enclosing loops whose variables `index` depends on."""
     if not ctx.loops or isinstance(index, ir.Const):

@@ -1,0 +1,164 @@
+"""Recomputes cheap integers in the blocks that use them, so that they hold no register between.
+
+LLVM shares and hoists address arithmetic with no regard for registers: sixty offsets from one base
+may each live across a whole loop. NVIDIA's compiler undoes that where registers are scarce, and
+LLVM's backend does not. This works on optimised LLVM IR, where a value that is in scope at an
+instruction is also in scope wherever that instruction's result is.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from functools import partial
+
+_DEPTH = 8  # of the longest chain that is repeated
+_VALUE = re.compile(r"%[-\w.$]+|@tirx_shared_\w+")
+_SHARED = "ptr addrspace(3)"
+_CHEAP = re.compile(
+    r"  (%[-\w.$]+) = ((?:add|sub|mul|and|or|xor|shl|lshr|ashr|zext|sext|trunc|ptrtoint|"
+    r"getelementptr) [^<!]*?)(?:, !dbg !\d+)?$"
+)
+_SPECIAL_REGISTER = re.compile(
+    r'  (%[-\w.$]+) = [^"@]*i32 @llvm\.nvvm\.read\.ptx\.sreg\.((?:tid|ctaid)\.[xyz])\(\)'
+)
+_TYPED_VALUE = re.compile(
+    rf"(i\d+|ptr(?: addrspace\(\d+\))?) (?:-?\d+, )?({_VALUE.pattern})(?:, ({_VALUE.pattern}))?"
+)
+# Constant expressions on a shared array's address, innermost first -> the same as instructions.
+_BASE = r"(?:@tirx_shared_\w+|%constant\.\d+)"
+_CONSTANT_EXPRESSIONS = {
+    rf"(getelementptr[a-z ]*)\((i8, ptr addrspace\(3\) {_BASE}, i\d+ -?\d+)\)": r"\1\2",
+    rf"ptrtoint \((ptr addrspace\(3\) {_BASE} to i\d+)\)": r"ptrtoint \1",
+    rf"(add[a-z ]*)\((i\d+ {_BASE}), i\d+ (-?\d+)\)": r"\1\2, \3",
+}
+_OTHER_EXPRESSION = re.compile(r"[a-z] \(|[<\[{]i\d|[<\[{] ?ptr")
+_COPIES = {
+    "i32": '"mov.b32 $0, $1;", "=r,r"',
+    "i64": '"mov.b64 $0, $1;", "=l,l"',
+    _SHARED: '"mov.b32 $0, $1;", "=r,r"',
+}
+
+
+@dataclass(frozen=True, slots=True)
+class _Definition:
+    instruction: str
+    operands: dict[str, str]  # name -> type
+    block: int
+
+
+def _is_label(line: str) -> bool:
+    return bool(line) and line[0] not in " ;}"
+
+
+class _Function:
+    def __init__(self, lines: list[str]) -> None:
+        self._lines = lines
+        self._definitions: dict[str, _Definition] = {}
+        self._sources: dict[str, str] = {}  # value -> the special register that it was read from
+        self._output: list[str] = []
+        self._block = 0
+        self._local: dict[str, str] = {}  # value -> its copy in the current block
+
+    def rewritten(self) -> list[str]:
+        block = 0
+        for line in self._lines:
+            block += _is_label(line)
+            if cheap := _CHEAP.match(line):
+                self._define(cheap[1], cheap[2], block)
+            elif read := _SPECIAL_REGISTER.match(line):
+                self._sources[read[1]] = f"%{read[2]}"
+        for line in self._lines:
+            if _is_label(line):
+                self._block += 1
+                self._local = {}
+            elif " = phi " not in line:
+                parts = line.split('"')  # every other part is quoted, as inline PTX is
+                parts[::2] = [_VALUE.sub(self._use, part) for part in parts[::2]]
+                line = '"'.join(parts)
+            self._output.append(line)
+        return self._output
+
+    def _define(self, name: str, instruction: str, block: int) -> None:
+        operands = {
+            operand: type
+            for type, *names in _TYPED_VALUE.findall(instruction)
+            for operand in names
+            if operand
+        }
+        understood = set(_VALUE.findall(instruction)) == set(operands)
+        plain = "(" not in instruction.replace(_SHARED, "")
+        if understood and plain and operands and set(operands.values()) <= set(_COPIES):
+            self._definitions[name] = _Definition(instruction, operands, block)
+
+    def _inputs(self, name: str, depth: int) -> set[str]:
+        """The values that `name` is computed from, `depth` instructions back."""
+        if depth == 0 or name not in self._definitions:
+            return {name}
+        operands = self._definitions[name].operands
+        return {leaf for operand in operands for leaf in self._inputs(operand, depth - 1)}
+
+    def _use(self, match: re.Match[str]) -> str:
+        name = match[0]
+        definition = self._definitions.get(name)
+        if definition is None or definition.block == self._block:
+            return name
+        if name in self._local:
+            return self._local[name]
+        for depth in range(_DEPTH, 0, -1):
+            # Holding two values in place of one would make matters worse.
+            if (
+                sum(leaf[0] == "%" for leaf in self._inputs(name, depth) - self._sources.keys())
+                <= 1
+            ):
+                return self._recompute(name, "", depth)
+        return name
+
+    def _recompute(self, name: str, type: str, depth: int) -> str:
+        if name not in self._local:
+            if depth and name in self._definitions:
+                definition = self._definitions[name]
+                copies = {
+                    operand: self._recompute(operand, operand_type, depth - 1)
+                    for operand, operand_type in definition.operands.items()
+                }
+                instruction = _VALUE.sub(lambda value: copies[value[0]], definition.instruction)
+            elif source := self._sources.get(name) or (name[0] == "@" and name[1:]):
+                read = f'"mov.u32 $0, {source};"'
+                instruction = f'call {type} asm sideeffect {read}, "=r,r"({type} {name})'
+            else:
+                # The backend cannot see through this copy, and so cannot share the result again.
+                instruction = f"call {type} asm sideeffect {_COPIES[type]}({type} {name})"
+            self._local[name] = f"%again.{len(self._output)}"
+            self._output.append(f"  {self._local[name]} = {instruction}")
+        return self._local[name]
+
+
+def _spell_out_constants(lines: list[str]) -> list[str]:
+    """Make instructions of shared addresses, which the backend would otherwise compute once."""
+    names: dict[str, str] = {}
+
+    def name(form: str, expression: re.Match[str]) -> str:
+        return names.setdefault(expression.expand(form), f"%constant.{len(names)}")
+
+    def spelt_out(line: str) -> str:
+        if "@tirx_shared_" not in line:
+            return line
+        head, quote, operands = line.rpartition('"')
+        for pattern, form in _CONSTANT_EXPRESSIONS.items():
+            operands = re.sub(pattern, partial(name, form), operands)
+        # Another kind of constant expression cannot have an instruction as its operand.
+        return line if _OTHER_EXPRESSION.search(operands) else head + quote + operands
+
+    header, *body = map(spelt_out, lines)
+    return [header, *(f"  {name} = {instruction}" for instruction, name in names.items()), *body]
+
+
+def rematerialise(text: str) -> str:
+    """Repeat short chains of instructions in each block that uses their results."""
+
+    def function(match: re.Match[str]) -> str:
+        lines = _spell_out_constants(match[0].split("\n"))
+        return "\n".join(_Function(lines).rewritten())
+
+    return re.sub(r"(?ms)^define .*?^\}$", function, text)
