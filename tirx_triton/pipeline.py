@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import re
 
 from tirx_triton import deep, dialect, lowering, ttgir
-from tirx_triton.backend import ptxas
+from tirx_triton.backend import spills
 from tirx_triton.backend.binary import Binary
 from tirx_triton.backend.compiler import compiler_for
 from tirx_triton.errors import CompileError
@@ -39,9 +40,8 @@ def to_ptx(kernel: ir.Kernel) -> tuple[ttgir.Module, dict[str, str]]:
 def _compile(kernel: ir.Kernel) -> Binary:
     module, stages = to_ptx(kernel)
     compiler = compiler_for(kernel.options)
-    cubin, resources, warnings = ptxas.assemble(
-        compiler.ptxas, stages["ptx"], kernel.options, kernel.loc
-    )
+    finish = functools.partial(_finished, prelude=module.prelude)
+    cubin, resources, warnings = spills.assemble(compiler, kernel, stages, finish)
     name = module.functions[0].name
     return Binary(
         name=name,
