@@ -1,4 +1,4 @@
-"""Tensor maps and TMA: a transpose at the speed of a copy, and mistakes that the compiler catches.
+"""Tensor maps and TMA: a transpose near a copy's speed, and mistakes that the compiler catches.
 
     python tutorials/03_tensor_maps.py
 
@@ -71,6 +71,8 @@ def expect(barrier, size):
 # Each thread reads one row of its warp's box, 16 bytes at a time. Rows are 128 bytes apart, which
 # is once around the banks of shared memory, so all threads ask the same banks and wait their turn.
 # With the 128-byte swizzle, TMA puts chunk c of row r at chunk c ^ (r % 8), which spreads them out.
+# A transpose mostly waits for global memory, so it gains little. A GEMM rereads its tiles, and
+# gains more.
 
 
 def place(row: Any, column: Any, swizzle: int) -> Any:
