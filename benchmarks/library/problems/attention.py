@@ -22,7 +22,12 @@ def _merge_state(config: Config) -> Problem:
     shape = config["seq_len"], config["num_heads"]
     values, sums = normal(2, *shape, config["head_dim"], dtype=torch.float16), normal(2, *shape)
     out, total = poisoned(*values.shape[1:], dtype=torch.float16), poisoned(*shape)
-    arguments: dict[str, object] = dict(v_a=values[0], v_b=values[1], s_a=sums[0], s_b=sums[1])
+    arguments: dict[str, object] = {
+        "v_a": values[0],
+        "v_b": values[1],
+        "s_a": sums[0],
+        "s_b": sums[1],
+    }
     arguments.update(v_merged=out, s_merged=total)
     merged, log_sum = _merged(values, sums * math.log(2))  # the kernel's logarithms are binary
     return Problem(arguments, lambda: [out, total], [merged, log_sum / math.log(2)], 1e-3, 1e-4)
@@ -32,7 +37,12 @@ def _block_sparse_combine(config: Config) -> Problem:
     splits, heads, queries = config["kv_splits"], config["num_heads"], config["seqlen_q"]
     values, sums = normal(splits, heads, queries, _HEAD_DIM), normal(splits, heads, queries)
     out, total = poisoned(queries, heads, _HEAD_DIM, dtype=torch.bfloat16), poisoned(queries, heads)
-    arguments: dict[str, object] = dict(o_partial=values, lse_partial=sums, out=out, lse=total)
+    arguments: dict[str, object] = {
+        "o_partial": values,
+        "lse_partial": sums,
+        "out": out,
+        "lse": total,
+    }
     arguments.update(batch=1, num_heads=heads, seqlen_q=queries, num_splits=splits)
     arguments.update(divider("seqlen_div", queries))
     expected = [result.transpose(0, 1) for result in _merged(values, sums)]
@@ -45,13 +55,25 @@ def _sparse_combine(config: Config) -> Problem:
     counts = torch.randint(1, splits + 1, (queries, 1), dtype=torch.int32)
     out, total = poisoned(queries, heads, _HEAD_DIM, dtype=torch.bfloat16), poisoned(queries, heads)
     arguments = {
-        **dict(o_partial=values, lse_partial=sums, o_out=out, lse_out=total, split_counts=counts),
+        "o_partial": values,
+        "lse_partial": sums,
+        "o_out": out,
+        "lse_out": total,
+        "split_counts": counts,
         **dict(
             zip(("stride_op_split", "stride_op_q", "stride_op_h"), values.stride(), strict=False)
         ),
-        **dict(stride_lp_split=sums.stride(0), stride_lp_q=heads, stride_l_q=heads, stride_sc_q=1),
-        **dict(stride_o_q=out.stride(0), stride_o_h=_HEAD_DIM, cu_seqlens=int32(0, queries)),
-        **dict(qhead_per_kv=heads, total_q=queries, head_q=heads, num_batches=1),
+        "stride_lp_split": sums.stride(0),
+        "stride_lp_q": heads,
+        "stride_l_q": heads,
+        "stride_sc_q": 1,
+        "stride_o_q": out.stride(0),
+        "stride_o_h": _HEAD_DIM,
+        "cu_seqlens": int32(0, queries),
+        "qhead_per_kv": heads,
+        "total_q": queries,
+        "head_q": heads,
+        "num_batches": 1,
         **divider("head_div", heads),
     }
     unused = torch.arange(splits)[:, None, None] >= counts
@@ -74,7 +96,7 @@ def _compressor(config: Config) -> Problem:
         return torch.cat([previous, x[:, :, 1]], 1)
 
     expected = (windows(score + bias, -math.inf).softmax(1) * windows(kv.float(), 0)).sum(1)
-    arguments = dict(kv=kv, score=score, ape=bias, out=out, nb_total=blocks, n_seq=1)
+    arguments = {"kv": kv, "score": score, "ape": bias, "out": out, "nb_total": blocks, "n_seq": 1}
     arguments.update(cu_seqlens=int32(0, tokens), cu_seqlens_comp=int32(0, blocks))
     return Problem(arguments, lambda: [out], [expected], 4e-3, 1e-5)
 
@@ -99,7 +121,12 @@ def _selection(config: Config) -> tuple[Tensor, Tensor, Tensor]:
 def _schedule(config: Config) -> Problem:
     pointers, _, items = _selection(config)
     table, count = poisoned(*items.shape, dtype=torch.int32), int32(0)
-    arguments = dict(k2q_row_ptr=pointers, scheduler_metadata=table, work_count=count, blk_kv=128)
+    arguments = {
+        "k2q_row_ptr": pointers,
+        "scheduler_metadata": table,
+        "work_count": count,
+        "blk_kv": 128,
+    }
     arguments.update(cu_seqlens_k=int32(0, config["seqlen_k"]), total_rows=pointers.shape[1] - 1)
     arguments.update(num_batches=1, target=_QUERIES_PER_ITEM, work_capacity=len(items))
     arguments.update(num_heads_kv=config["head_kv"])
@@ -117,11 +144,21 @@ def _split_slots(config: Config) -> Problem:
     packed = poisoned(*indices.shape, dtype=torch.int32)
     counts = torch.zeros(queries, heads, dtype=torch.int32)
     arguments = {
-        **dict(k2q_row_ptr=pointers, k2q_q_indices=indices, k2q_qsplit_indices=packed),
-        **dict(scheduler_metadata=items, work_count=int32(len(items)), work_capacity=len(items)),
-        **dict(split_counts=counts, cu_seqlens_q=int32(0, queries), nnz_capacity=indices.shape[1]),
-        **dict(total_rows=pointers.shape[1] - 1, num_batches=1, total_q=queries, topk=topk),
-        **dict(num_heads_kv=heads, max_seqlen_q=queries),
+        "k2q_row_ptr": pointers,
+        "k2q_q_indices": indices,
+        "k2q_qsplit_indices": packed,
+        "scheduler_metadata": items,
+        "work_count": int32(len(items)),
+        "work_capacity": len(items),
+        "split_counts": counts,
+        "cu_seqlens_q": int32(0, queries),
+        "nnz_capacity": indices.shape[1],
+        "total_rows": pointers.shape[1] - 1,
+        "num_batches": 1,
+        "total_q": queries,
+        "topk": topk,
+        "num_heads_kv": heads,
+        "max_seqlen_q": queries,
     }
     every_slot = (torch.arange(topk)[:, None] << _SLOT_SHIFT | torch.arange(queries)).flatten()
 

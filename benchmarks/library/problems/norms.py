@@ -61,7 +61,14 @@ def _layer(config: Config) -> Problem:
     rows, width = config["M"], config["H"]
     x, gamma, beta = normal(rows, width, dtype=torch.bfloat16), normal(width), normal(width)
     out = poisoned(rows, width, dtype=torch.bfloat16)
-    arguments = dict(out=out, x=x, gamma=gamma, beta=beta, runtime_M=rows, runtime_eps=_EPS)
+    arguments = {
+        "out": out,
+        "x": x,
+        "gamma": gamma,
+        "beta": beta,
+        "runtime_M": rows,
+        "runtime_eps": _EPS,
+    }
     arguments.update(x_row_stride=width, y_row_stride=width)
     expected = layer_norm(x.float(), (width,), gamma, beta, _EPS)
     return Problem(arguments, lambda: [out], [expected], 4e-3, 1e-4)
@@ -74,7 +81,14 @@ def _gated_layer(config: Config) -> Problem:
     gates = normal(rows, _DIT_MODULATIONS * width, dtype=torch.bfloat16)
     bias, gamma, beta = (normal(width) for _ in range(3))
     summed, normed = (poisoned(rows, width, dtype=torch.bfloat16) for _ in range(2))
-    tensors = dict(input=x, residual=residual, gate=gates, gate_bias=bias, gamma=gamma, beta=beta)
+    tensors = {
+        "input": x,
+        "residual": residual,
+        "gate": gates,
+        "gate_bias": bias,
+        "gamma": gamma,
+        "beta": beta,
+    }
     tensors.update(residual_output=summed, norm_output=normed)
     arguments: dict[str, object] = {f"{name}_buffer": value for name, value in tensors.items()}
     arguments.update(runtime_batch_size=1, runtime_num_rows=rows)

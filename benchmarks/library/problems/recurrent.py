@@ -29,18 +29,25 @@ def _mamba(config: Config, box: tuple[int, int] = (0, 0)) -> Problem:
     a, d, bias = -torch.rand(heads) - 0.5, normal(heads), normal(heads)
     out = poisoned(*x.shape, dtype=_BF16)
 
-    arguments: dict[str, object] = dict(state=pool, x=x, dt=dt, matrix_a=a, matrix_b=b, matrix_c=c)
+    arguments: dict[str, object] = {
+        "state": pool,
+        "x": x,
+        "dt": dt,
+        "matrix_a": a,
+        "matrix_b": b,
+        "matrix_c": c,
+    }
     arguments.update(d_weight=d, dt_bias=bias, state_indices=slots, output=out, pad_slot_id=-1)
     arguments.update(state_stride_batch=pool.stride(0), state_indices_stride_batch=1)
     arguments.update(nheads_runtime=heads, ngroups_runtime=groups, cache_steps=tokens)
     # With few heads in all, the simple kernel gives each block four rows.
     tiles = dim // 4 if batch * heads < 2 * config["sms"] else 1
     arguments.update(dt_softplus=1, update_state=1, dim_tiles_runtime=tiles)
-    for name, tensor in dict(x=x, dt=dt, b=b, c=c, out=out).items():
+    for name, tensor in {"x": x, "dt": dt, "b": b, "c": c, "out": out}.items():
         arguments[f"{name}_stride_batch"], arguments[f"{name}_stride_mtp"] = tensor.stride()[:2]
     if any(box):
         arguments["tensor_state"] = tensor_map(pool, 1, 1, *box)
-        for name, tensor in dict(x=x, b=b, c=c).items():
+        for name, tensor in {"x": x, "b": b, "c": c}.items():
             arguments[f"tensor_{name}"] = tensor_map(tensor, 1, tokens, 1, tensor.shape[-1])
 
     state, steps, outputs = pool[slots].float(), softplus(dt + bias)[..., None], []
@@ -71,7 +78,7 @@ def _delta_rule(
         outputs.append((state * q[:, t, :, None]).sum(-1) * _DIM**-0.5)
     out = poisoned(*v.shape, dtype=_BF16)
     expected = [torch.stack(outputs, 1), pool.float().index_copy(0, slots.long(), state)]
-    arguments = dict(state=pool, q=qk[0], k=qk[1], v=v, out=out, output=out)
+    arguments = {"state": pool, "q": qk[0], "k": qk[1], "v": v, "out": out, "output": out}
     return Problem(
         {**arguments, "state_slot_stride": pool.stride(0)},
         lambda: [out, pool],

@@ -1,0 +1,111 @@
+"""Kernels of the tirx-kernels package."""
+
+from dataclasses import replace
+
+import harness
+import pytest
+import torch
+import triton
+from library import baseline, catalog, code, export, hopper
+from library.problems import CASES
+
+import tirx_triton
+from tirx_triton.backend.compiler import compiler_for
+from tirx_triton.backend.rematerialise import rematerialise
+from tirx_triton.frontend.options import Options
+
+pytestmark = pytest.mark.filterwarnings("ignore:(?s).*local memory:tirx_triton.CompileWarning")
+
+DOZEN = {  # kernel -> an instruction that it exists for
+    "alphamoe_fp8_blockscale_qwen3next": "tcgen05.mma",
+    "bmm_fp8_rubin": "tcgen05.mma",
+    "cudnn_sm100_dense_blockscaled_gemm_persistent_amax": "tcgen05.cp",
+    "deepgemm_sm100_fp8_mqa_logits": "tcgen05.ld",
+    "deepgemm_sm100_k_grouped_fp8_gemm_contiguous": "cp.async.bulk.tensor",
+    "flash_attention4": "ex2.approx",
+    "flash_attention_backward_sm100": "cp.reduce.async.bulk",
+    "flashinfer_fused_dit_layernorm": "fma.rn.ftz.f32x2",
+    "fp16_bf16_gemm": "clusterlaunchcontrol.try_cancel",
+    "nvfp4_quantize": "cvt.rn.satfinite.e2m1x2",
+    "radix_topk_multi_cta": "ld.acquire",
+    "sparse_flashmla_prefill_head64_phase1": "tile::gather4",
+}
+# One of each family of problems, and of each kind of expanded instruction.
+RUN = """
+act_and_mul cudnn_sm100_bsa_forward_combine_blk64 cudnn_sm100_csa_compressor_fwd fast_topk_clusters
+flashinfer_fused_dit_layernorm flashinfer_layernorm flashinfer_rmsnorm_quant gdn_decode_bf16_ilp4
+msa_sparse_prepare_fwd_split_atomic_sm100 recurrent_kda_decode_grouped rmsnorm
+selective_state_update_mtp_horizontal
+""".split()
+
+
+def test_the_catalog_has_every_kernel():
+    assert len(catalog.names()) == 95
+    assert len(CASES) == 33 and set(CASES) <= set(catalog.names())
+
+
+@pytest.mark.filterwarnings("error::tirx_triton.CompileWarning")
+@pytest.mark.parametrize("name", DOZEN)
+def test_compiles_for_its_own_arch_with_no_spill_or_warning(name, capfd):
+    arch = catalog.arch_of(name)
+    if arch == "sm_107a" and not triton.__version__.startswith("3.9"):
+        pytest.skip("needs the ptxas of Triton 3.9")
+    with catalog.build(name, catalog.configs(name)[0]) as (function,):
+        kernel = tirx_triton.compile(function, arch=arch)
+    assert f".target {arch}" in kernel.asm["ptx"]
+    assert DOZEN[name] in kernel.asm["ptx"]
+    assert "warning" not in capfd.readouterr().err  # LLVM writes there
+
+
+def test_tensor_core_and_copy_instructions_match_stocks():
+    name = "deepgemm_sm100_fp8_mqa_logits"
+    with catalog.build(name, catalog.configs(name)[0]) as functions:
+        ours, stock = (
+            dict(zip(code.COLUMNS, side(functions, "sm_100a").cells(), strict=True))
+            for side in (code.ours, code.stock)
+        )
+    assert ours["MMA"] == stock["MMA"] > 0 and ours["TMA"] == stock["TMA"] > 0
+    assert ours["SASS"] <= 1.02 * stock["SASS"]
+
+
+@pytest.mark.parametrize("name", RUN)
+def test_matches_pytorch_on_hopper(name):
+    config = export.config_of(name, small=True)
+    with catalog.build(name, config, hopper.SMS) as (function,):
+        kernel = tirx_triton.compile(function, arch=hopper.ARCH)
+    on_hopper = harness.HAS_GPU and harness.ARCH == hopper.ARCH
+    entry = export.describe(name, function, config, stock=False)
+    hopper.check(kernel, entry, torch.device("cuda" if on_hopper else "cpu"))
+
+
+@pytest.mark.parametrize("name", ["gdn_decode_bf16_ilp4", "selective_state_update_mtp_horizontal"])
+def test_rematerialised_code_computes_the_same(name):
+
+    config = export.config_of(name, small=True)
+    with catalog.build(name, config, hopper.SMS) as (function,):
+        kernel = tirx_triton.compile(function, arch=hopper.ARCH)
+    llir = rematerialise(kernel.asm["llir"])
+    assert llir.count("%again.") > 20
+    entry, cpu = export.describe(name, function, config, stock=False), torch.device("cpu")
+    expected = hopper.check(kernel, entry, cpu)
+    ((key, binary),) = kernel._artifact.binaries.items()
+    stages = {"ptx": compiler_for(Options(hopper.ARCH)).ptx(llir)}
+    artifact = replace(kernel._artifact, binaries={key: replace(binary, stages=stages)})
+    for result, before in zip(
+        hopper.check(tirx_triton.Kernel(artifact), entry, cpu), expected, strict=True
+    ):
+        harness.assert_same(result, before)
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(512, 1024, 256), (1024, 512, 320)])
+def test_the_blackwell_gemm_checks_the_emulators_tcgen05(m, n, k):
+    """Stock's code is right on a B200, so a wrong result from it here is the emulator's fault."""
+    with catalog.build("fp16_bf16_gemm", {"dtype": "bf16", "M": m, "N": n, "K": k}) as (function,):
+        kernel = tirx_triton.compile(function, arch="sm_100a")
+        stock_ptx = baseline.ptx(function, "sm_100a")
+    a, b = torch.randn(m, k).bfloat16(), torch.randn(n, k).bfloat16()
+    ours, stock = (torch.full((m, n), torch.nan).bfloat16() for _ in range(2))
+    kernel._emulate_ptx(stock_ptx, a, b, stock)
+    kernel.emulate(a, b, ours)
+    torch.testing.assert_close(stock, (a.float() @ b.float().T).bfloat16())
+    harness.assert_same(ours, stock)
