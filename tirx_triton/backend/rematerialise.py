@@ -13,7 +13,8 @@ from dataclasses import dataclass
 from functools import partial
 
 _DEPTH = 8  # of the longest chain that is repeated
-_VALUE = re.compile(r"%[-\w.$]+|@tirx_shared_\w+")
+# LLVM names the pieces of an array that it has split with a dot, which PTX then spells otherwise.
+_VALUE = re.compile(r"%[-\w.$]+|@tirx_shared_\w+(?![\w.])")
 _SHARED = "ptr addrspace(3)"
 _CHEAP = re.compile(
     r"  (%[-\w.$]+) = ((?:add|sub|mul|and|or|xor|shl|lshr|ashr|zext|sext|trunc|ptrtoint|"

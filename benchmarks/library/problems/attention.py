@@ -54,7 +54,7 @@ def _sparse_combine(config: Config) -> Problem:
     values, sums = normal(splits, queries, heads, _HEAD_DIM), normal(splits, queries, heads)
     counts = torch.randint(1, splits + 1, (queries, 1), dtype=torch.int32)
     out, total = poisoned(queries, heads, _HEAD_DIM, dtype=torch.bfloat16), poisoned(queries, heads)
-    arguments = {
+    arguments: dict[str, object] = {
         "o_partial": values,
         "lse_partial": sums,
         "o_out": out,
@@ -78,7 +78,7 @@ def _sparse_combine(config: Config) -> Problem:
     }
     unused = torch.arange(splits)[:, None, None] >= counts
     # Within each 16 channels, the forward kernel leaves partial outputs in its registers' order.
-    ordered = values.unflatten(-1, (-1, 4, 2, 2)).transpose(-3, -2).flatten(-4)
+    ordered = torch.unflatten(values, -1, (-1, 4, 2, 2)).transpose(-3, -2).flatten(-4)
     expected = _merged(ordered, sums.masked_fill(unused, -math.inf))
     return Problem(arguments, lambda: [out, total], expected, 4e-3, 1e-4)
 
@@ -96,7 +96,14 @@ def _compressor(config: Config) -> Problem:
         return torch.cat([previous, x[:, :, 1]], 1)
 
     expected = (windows(score + bias, -math.inf).softmax(1) * windows(kv.float(), 0)).sum(1)
-    arguments = {"kv": kv, "score": score, "ape": bias, "out": out, "nb_total": blocks, "n_seq": 1}
+    arguments: dict[str, object] = {
+        "kv": kv,
+        "score": score,
+        "ape": bias,
+        "out": out,
+        "nb_total": blocks,
+        "n_seq": 1,
+    }
     arguments.update(cu_seqlens=int32(0, tokens), cu_seqlens_comp=int32(0, blocks))
     return Problem(arguments, lambda: [out], [expected], 4e-3, 1e-5)
 
@@ -121,7 +128,7 @@ def _selection(config: Config) -> tuple[Tensor, Tensor, Tensor]:
 def _schedule(config: Config) -> Problem:
     pointers, _, items = _selection(config)
     table, count = poisoned(*items.shape, dtype=torch.int32), int32(0)
-    arguments = {
+    arguments: dict[str, object] = {
         "k2q_row_ptr": pointers,
         "scheduler_metadata": table,
         "work_count": count,
@@ -143,7 +150,7 @@ def _split_slots(config: Config) -> Problem:
     heads, queries, topk = config["head_kv"], config["seqlen_q"], config["topk"]
     packed = poisoned(*indices.shape, dtype=torch.int32)
     counts = torch.zeros(queries, heads, dtype=torch.int32)
-    arguments = {
+    arguments: dict[str, object] = {
         "k2q_row_ptr": pointers,
         "k2q_q_indices": indices,
         "k2q_qsplit_indices": packed,

@@ -22,7 +22,7 @@ def _rms(rows: int, width: int, names: str, *, add: bool = False, fp8: bool = Fa
     expected = rms_norm(total, (width,), weight.float(), _EPS)
     if fp8:
         expected = (expected / _SCALE).clamp(-448, 448)
-    arguments = {
+    arguments: dict[str, object] = {
         source: x,
         scale: weight,
         target: out,
@@ -61,7 +61,7 @@ def _layer(config: Config) -> Problem:
     rows, width = config["M"], config["H"]
     x, gamma, beta = normal(rows, width, dtype=torch.bfloat16), normal(width), normal(width)
     out = poisoned(rows, width, dtype=torch.bfloat16)
-    arguments = {
+    arguments: dict[str, object] = {
         "out": out,
         "x": x,
         "gamma": gamma,

@@ -78,7 +78,14 @@ def _delta_rule(
         outputs.append((state * q[:, t, :, None]).sum(-1) * _DIM**-0.5)
     out = poisoned(*v.shape, dtype=_BF16)
     expected = [torch.stack(outputs, 1), pool.float().index_copy(0, slots.long(), state)]
-    arguments = {"state": pool, "q": qk[0], "k": qk[1], "v": v, "out": out, "output": out}
+    arguments: dict[str, object] = {
+        "state": pool,
+        "q": qk[0],
+        "k": qk[1],
+        "v": v,
+        "out": out,
+        "output": out,
+    }
     return Problem(
         {**arguments, "state_slot_stride": pool.stride(0)},
         lambda: [out, pool],

@@ -10,7 +10,7 @@ _WORKSPACE_WORDS = 2**18
 def _distinct(rows: int, length: int) -> torch.Tensor:
     """Rows of normal scores without ties, in random order."""
     quantiles = torch.special.ndtri((torch.arange(length, dtype=torch.float64) + 0.5) / length)
-    return quantiles.float()[torch.rand(rows, length).argsort()]
+    return torch.take(quantiles.float(), torch.rand(rows, length).argsort())
 
 
 def _selection(names: str, rows: int, length: int, k: int, **others: object) -> Problem:
