@@ -226,7 +226,7 @@ def simple_gemm(
 #
 # Two blocks, one above the other, need the same tile of b. As a cluster, each loads half and TMA
 # delivers it to both, which cuts the reads from L2 by a third. A stage is then empty only when
-# both blocks have read it.
+# both blocks have read it. Expect little from this on large squares, where L2 already keeps up.
 
 
 @T.meta_class
