@@ -3,10 +3,13 @@
 Tests pass CPU tensors and read the results from the same tensors.
 """
 
+import contextlib
 import ctypes
+import functools
 import os
 import re
 import warnings
+from unittest import mock
 
 import numpy as np
 import torch
@@ -72,16 +75,29 @@ def stock_cuda(function, arch=ARCH):
     return _stock(function, arch).mod.imports[0].inspect_source("cuda")
 
 
+@functools.cache
+def _cuda_headers():
+    """The toolkit that stock would use if it has CUDA's headers, and else NVIDIA's wheels."""
+    from cuda.pathfinder import find_nvidia_header_directory
+    from tvm_tirx.support import nvcc
+
+    with contextlib.suppress(RuntimeError):
+        if os.path.exists(f"{nvcc.find_cuda_path()}/include/cuda_runtime.h"):
+            return nvcc.find_cuda_path(), []
+    runtime, cccl = map(find_nvidia_header_directory, ("cudart", "cccl"))
+    return os.path.dirname(runtime), [f"-I{cccl}"]
+
+
 def stock_ptx(function, arch=ARCH, flags=("--use_fast_math",)):
     """What NVRTC makes of the stock backend's CUDA C++."""
-    from cuda.pathfinder import find_nvidia_header_directory
     from tvm_tirx.backend.cuda.compiler import compile_source
+    from tvm_tirx.support import nvcc
 
-    os.environ.setdefault("CUDA_PATH", os.path.dirname(find_nvidia_header_directory("cudart")))
-    include = f"-I{find_nvidia_header_directory('cccl')}"
-    config = {"arch": arch, "target_format": "ptx", "nvrtc": [*flags, include], "ptxas": []}
+    toolkit, includes = _cuda_headers()
+    config = {"arch": arch, "target_format": "ptx", "nvrtc": [*flags, *includes], "ptxas": []}
     target = {"kind": "cuda", "arch": arch}
-    result = compile_source(stock_cuda(function, arch), {"cuda": config}, target=target)
+    with mock.patch.object(nvcc, "find_cuda_path", return_value=toolkit):
+        result = compile_source(stock_cuda(function, arch), {"cuda": config}, target=target)
     return result.binary.decode().rstrip("\0")
 
 

@@ -33,8 +33,8 @@ def arrays(ptx):
 
 
 def placeholders(ptx):
-    """Each placeholder's text, but for the name of its payload's register."""
-    blocks = re.findall(r"\{\n\.reg (?:(?!\n\}).)*pmevent[^\n]*\n\}", ptx, re.DOTALL)
+    """Each placeholder's text, but for line breaks and the name of its payload's register."""
+    blocks = re.findall(r"\{ \.reg \.b32 %r, %t.*?pmevent[^;]*; \}", " ".join(ptx.split()))
     return {re.sub(r"(mov\.b\d+ %payload\d+), [^;]+;", r"\1, _;", block) for block in blocks}
 
 

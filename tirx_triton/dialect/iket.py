@@ -63,8 +63,8 @@ class _Log:
                 place, operand = f"[at+{records.offset_of(field)}]", f"${2 + len(inputs)}"
                 lines.append(f"@leads st.global.b{t.bits(value.type)} {place}, {operand}")
                 inputs.append(value)
-        text = "".join(f"\t{line};\n" for line in lines)
-        clock, cursor = self.b.asm(f"{{\n{text}\t}}", inputs, [t.I64, cursor], memory=True)
+        text = "".join(f"{line}; " for line in lines)
+        clock, cursor = self.b.asm(f"{{ {text}}}", inputs, [t.I64, cursor], memory=True)
         self.set(base, cursor, last, rivals)
         return clock
 
@@ -181,8 +181,8 @@ def _placeholder(b: Builder, number: int, extended: bool, payload: Value | None)
         (payload, f"@%p st.weak.shared.b{bits} [%r+{offset}], %payload{bits}"),
         (True, f"pmevent.mask {number}"),
     ]
-    text = "".join(f"{line};\n" for needed, line in steps if needed)
-    b.asm(f"{{\n{text}}}\n", [payload] if payload else [], memory=True)
+    text = "".join(f"{line}; " for needed, line in steps if needed)
+    b.asm(f"{{ {text}}}", [payload] if payload else [], memory=True)
 
 
 class _Event(CustomOp):

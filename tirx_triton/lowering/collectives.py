@@ -113,7 +113,7 @@ def _mbarrier_wait(ctx: Context, call: ir.Call) -> None:
     attempt = f"mbarrier.try_wait.parity.acquire.{scope}.shared::cta.b64 ready, [$0], $1{hint};"
     lines = ("{", ".reg .pred ready;", "retry:", attempt, "@ready bra.uni done;", "bra.uni retry;")
     operands = (shared_address(ctx, call.args[0]), ctx.expr_as(call.args[1], INT32))
-    ctx.b.asm("\n".join((*lines, "done:", "}")), operands, memory=True)
+    ctx.b.asm(" ".join((*lines, "done:", "}")), operands, memory=True)
 
 
 @rule("cuda.wgmma_noop_barrier")

@@ -113,14 +113,15 @@ class Unit:
 
 def _as_template(body: str) -> str:
     """A function's PTX as a block that can stand anywhere, among LLVM's own registers."""
-    body = _HEADER_LINES.sub("", body).replace("$", "$$")
+    # On one line, because the LLVM of Triton 3.9 puts a `.loc` before each line of an asm.
+    body = " ".join(re.sub("//.*", "", _HEADER_LINES.sub("", body)).split()).replace("$", "$$")
     if families := "|".join(set(_REGISTER_FAMILY.findall(body))):
         body = re.sub(rf"%({families})(?=[\d<])", r"%cuda_\1", body)
     body = re.sub(
         r"%(SPL?)\b|\b(__local_depot)", lambda m: f"%cuda_{m[1]}" if m[1] else f"cuda{m[2]}", body
     )
     body = re.sub(r"\bret;", "bra cuda_return;", body)
-    return "{" + re.sub(rf"{OPERAND}(\d+)", r"$\1", body) + "cuda_return:\n}"
+    return "{" + re.sub(rf"{OPERAND}(\d+)", r"$\1", body) + " cuda_return: }"
 
 
 def _nvrtc(source: str, options: Options) -> tuple[bool, str]:

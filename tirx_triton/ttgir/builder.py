@@ -278,7 +278,8 @@ class Builder:
         """Inline PTX, in which `$n` counts the outputs and then the inputs.
 
         An output is a type, or a value for a register that is both read and written. Asm that is
-        neither `volatile` nor touches `memory` is a pure function of its operands.
+        neither `volatile` nor touches `memory` is a pure function of its operands. Keep the text on
+        one line: Triton 3.9 would attribute each further line to a later line of the source.
         """
         types = [output if isinstance(output, str) else output.type for output in outputs]
         tied = {n: output for n, output in enumerate(outputs) if not isinstance(output, str)}
