@@ -34,7 +34,7 @@ def arrays(ptx):
 
 def placeholders(ptx):
     """Each placeholder's text, but for line breaks and the name of its payload's register."""
-    blocks = re.findall(r"\{ \.reg \.b32 %r, %t.*?pmevent[^;]*; \}", " ".join(ptx.split()))
+    blocks = re.findall(r"\{ \.reg (?:(?!\{ \.reg).)*?pmevent[^;]*; \}", " ".join(ptx.split()))
     return {re.sub(r"(mov\.b\d+ %payload\d+), [^;]+;", r"\1, _;", block) for block in blocks}
 
 
