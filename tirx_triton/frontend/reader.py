@@ -91,8 +91,8 @@ class Reader(abc.ABC):
     ) -> Callable[[], Any]:
         """Capture the caller's Target and PassContext.
 
-        The result runs TIRx's passes, on any thread, and gives a module in which host functions
-        and flat device functions are apart.
+        The result runs TIRx's passes, and gives a module in which host functions and flat device
+        functions are apart.
         """
 
     @abc.abstractmethod

@@ -65,6 +65,22 @@ def _declared_arch(module: Any) -> str | None:
     return str(target.attrs["arch"]) if target is not None and "arch" in target.attrs else None
 
 
+def _pass_context() -> Any:
+    """The caller's context, without TIRx's search for common subexpressions.
+
+    Stock's last simplification only inlines them again, so leaving out both saves a fifth of a
+    GEMM's compile time. LLVM finds them anyway.
+    """
+    current = PassContext.current()
+    return PassContext(
+        opt_level=current.opt_level,
+        required_pass=list(current.required_pass),
+        disabled_pass=list(current.disabled_pass),
+        instruments=list(current.instruments),
+        config={**current.config, "tirx.disable_cse_tir": True},
+    )
+
+
 class StandaloneReader(Reader):
     ptx_table = table
     ptx_render = render
@@ -74,7 +90,7 @@ class StandaloneReader(Reader):
     ) -> Callable[[], Any]:
         module = _module_of(source)
         self.here = self._first_location(module)
-        target, context = _target(module, arch, default_arch), PassContext.current()
+        target, context = _target(module, arch, default_arch), _pass_context()
 
         def run_passes() -> Any:
             try:
@@ -87,13 +103,11 @@ class StandaloneReader(Reader):
 
     def _passes(self, module: Any, target: Any) -> Any:
         """Stock's pipeline, less what only serves its C++: the packed ABI and type legalisation."""
-        prepare, _, finalize_device = tirx.get_tir_pipeline(
-            "tirx", target=target, prepare_only=True
-        )
+        prepare, *_ = tirx.get_tir_pipeline("tirx", target=target, prepare_only=True)
         module = tirx.transform.AnnotateEntryFunc()(prepare(module))
         module = cuda_transform.SpecializeDeviceHelpers()(tirx.transform.SplitHostDevice()(module))
         device = tirx.transform.Filter(lambda function: not self.is_host(function))(module)
-        module.update(finalize_device()(device))
+        module.update(tirx.transform.LowerIntrin()(device))
         return module
 
     def _first_location(self, module: Any) -> Location | None:
