@@ -139,11 +139,9 @@ def run_both(function, *args, **tolerance):
 def instructions(ptx):
     """The opcode of every instruction in some PTX, in order."""
     code = re.sub(r"//.*|^\s*\.(loc|file)\b.*", "", ptx, flags=re.MULTILINE)
-    return re.findall(
-        r"(?:^|[;{]|:\s)\s*(?:@!?[%\w]+\s+)?([a-z][\w.:]*)(?=[\s;])[^;\n]*(?=[;\n])",
-        code,
-        re.MULTILINE,
-    )
+    # Between two semicolons may stand directives, braces and labels, and then a predicate.
+    code = re.sub(r"(?m)^\s*\.(?!reg\b)[^;\n]*$|\.reg [^;]*;|[$\w]+:(?=\s)", "", code)
+    return re.findall(r"(?<=;)[\s{}()]*(?:@!?[%\w]+\s+)?([a-z][\w.:]*)(?=[\s;])", ";" + code)
 
 
 def flush_c_output():

@@ -182,3 +182,22 @@ def test_a_format_that_nvidia_lacks_is_refused():
     a = np.zeros(64, "f4")
     with pytest.raises(tirx_triton.CompileError, match="no conversion for float8_e3m4"):
         evaluate(harness.run, [through("float8_e3m4")], a, a)
+
+
+@pytest.mark.parametrize("name", ["float4_e2m1fn", "float6_e3m2fn", "float8_e4m3fn"])
+def test_tensors_of_minifloat_vectors(name):
+    size = 64 if name.startswith("float4") else 128
+
+    @T.function
+    def round_trip(a: T.Tensor((128,), "float32"), codes: T.Tensor((size,), "uint8")):
+        T.device_entry(launch=launch())
+        i = T.cuda.thread_idx("x")
+        quads = T.decl_tensor(codes.data, ty_args=[T.Tensor((32,), f"{name}x4")])
+        quads[i] = T.cast(a[T.ramp(i * 4, 1, 4)], f"{name}x4")
+        T.cuda.cta_sync()
+        a[T.ramp(i * 4, 1, 4)] = T.cast(quads[31 - i], "float32x4")
+
+    a = torch.randn(128) * 2
+    expected = a.numpy().astype(numpy_dtype(name)).astype("f4").reshape(32, 4)[::-1]
+    harness.run_both(round_trip, a, torch.zeros(size, dtype=torch.uint8))
+    assert_equal(a.numpy(), expected.flatten())

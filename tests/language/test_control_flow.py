@@ -193,3 +193,42 @@ def test_hints_change_no_value():
     out = zeros()
     harness.run(hinted, 5, out)
     assert out.tolist() == [1] * 5 + [0] * 15 + [20] + [0] * 11
+
+
+def test_a_block_size_known_only_at_the_call():
+    n = T.dynamic("n", "int32")
+
+    @T.function
+    def where(out: T.Tensor((3, n), "int64")):
+        T.device_entry(launch=launch(block=(n, 3)))
+        x, y = T.meta_var((T.cuda.thread_idx("x"), T.cuda.thread_idx("y")))
+        out[y, x] = T.int64(0)
+        T.cuda.cta_sync()
+        for k in T.serial(T.uint32(2), dtype="uint32"):
+            out[y, x] += T.cast(T.cuda.thread_rank() * 1000 + T.cuda.block_dim("x"), "int64") * k
+
+    for width in (5, 64, 300):
+        out = torch.zeros(3, width, dtype=torch.int64)
+        harness.run_both(where, out)
+        assert out.flatten().tolist() == [rank * 1000 + width for rank in range(3 * width)]
+
+
+def test_a_recursive_device_function():
+    @T.ir_module
+    class Module:
+        @T.function(private=True)
+        def fibonacci(n: T.int32) -> T.int32:
+            if n < 2:
+                return n
+            return Module.fibonacci(n - 1) + Module.fibonacci(n - 2)
+
+        @T.function
+        def main(out: T.Tensor((8,), "int32")):
+            T.device_entry(launch=launch(block=8))
+            out[T.cuda.thread_idx("x")] = Module.fibonacci(T.cuda.thread_idx("x"))
+
+    assert "call.uni" in harness.instructions(harness.compile(Module).asm["ptx"])
+    if harness.HAS_GPU:  # the emulator has no call stack
+        out = zeros(8)
+        harness.run_both(Module, out)
+        assert out.tolist() == [0, 1, 1, 2, 3, 5, 8, 13]

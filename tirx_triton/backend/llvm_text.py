@@ -11,6 +11,8 @@ import re
 _ASM_CALL = re.compile(r'(?m)^(  [^"\n]* asm (sideeffect )?"[^"]*", "[^"]*"\(.*?\))(, !dbg !\d+)?$')
 _KERNEL = re.compile(r"(?m)^define ptx_kernel void (@\w+)")
 _PLACEHOLDER = re.compile(r"(?m)^define weak (.*? @\w+\(.*\)).* \{\n  ret .*\n\}$")
+_RECURSIVE_STAND_IN = re.compile(r'(?m)^declare [^"\n]*@tirx_recursive_.*\n')
+_RECURSIVE_CALL = re.compile(r'(?m)^(  [^"\n]*@)tirx_recursive_')
 _EXPORTED = re.compile(r"(?m)^(@\w+) = addrspace\(1\) global ")
 _ATTRIBUTE_GROUP = re.compile(r"(?m)^attributes #\d+ = \{.*\}$")
 _BLOCK = re.compile(r'"nvvm\.reqntid"="[\d,]+"')
@@ -37,6 +39,8 @@ def before_optimisation(text: str, block: tuple[int, int, int] | None) -> str:
 
     text = _ATTRIBUTE_GROUP.sub(describe_kernel, _ASM_CALL.sub(_describe_asm, text))
     text = _PLACEHOLDER.sub(r"declare \1", text)
+    if "@tirx_recursive_" in text:
+        text = _RECURSIVE_CALL.sub(r"\1", _RECURSIVE_STAND_IN.sub("", text))
     kept = [f"ptr {name}" for name in _KERNEL.findall(text)]
     kept += [
         f"ptr addrspacecast (ptr addrspace(1) {name} to ptr)" for name in _EXPORTED.findall(text)

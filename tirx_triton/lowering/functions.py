@@ -105,6 +105,10 @@ def by_value(ctx: Context, node: ir.Expr, type: Type) -> Value:
     return ctx.b.generic(value) if type.is_address else value
 
 
+class _Unfinished(set[str]):
+    """The device functions whose bodies are being lowered."""
+
+
 @rule("call")
 def call_helper(ctx: Context, call: ir.Call) -> Value | None:
     name = call.attrs["callee"]
@@ -115,7 +119,12 @@ def call_helper(ctx: Context, call: ir.Call) -> Value | None:
         raise CompileError(f"{name} takes {len(helper.params)} arguments, got {len(call.args)}")
     args = [by_value(ctx, a, p.type) for a, p in zip(call.args, helper.params, strict=True)]
     function = _helper_function(ctx, helper)
-    return ctx.b.call(function.name, args, function.result)
+    callee = function.name
+    if callee in ctx.state(_Unfinished):
+        # Triton aborts on a cycle of calls, so the backend closes it after Triton's passes.
+        callee = f"tirx_recursive_{callee}"
+        ctx.b.declare(callee, [arg.type for arg in args], function.result)
+    return ctx.b.call(callee, args, function.result)
 
 
 def _helper_function(caller: Context, helper: ir.Function) -> Function:
@@ -128,6 +137,7 @@ def _helper_function(caller: Context, helper: ir.Function) -> Function:
     function.attributes.append("convergent")
     module.functions.append(function)
     ctx = Context(caller.kernel, helper, Builder(module, function), caller)
+    ctx.state(_Unfinished).add(name)
     try:
         for param in helper.params:
             ctx.values[param] = ctx.b.value(register_type(param.type))
@@ -136,4 +146,5 @@ def _helper_function(caller: Context, helper: ir.Function) -> Function:
         ctx.b.return_(ctx.b.undef(result) if result else None)
     except CompileError as error:
         raise error.at(ctx.b.loc) from error.__cause__
+    ctx.state(_Unfinished).remove(name)
     return function

@@ -210,7 +210,7 @@ def _identity(scope: Expressions, node: ir.Call) -> Register:
     return scope.value(node.args[0])
 
 
-@_rule("assume", "assume_aligned", "undef")
+@_rule("assume", "assume_aligned", "assume_always", "undef")
 def _nothing(scope: Expressions, node: ir.Call) -> Register:
     return scope.code.constant(0, BOOL if node.type is VOID else node.type)
 
