@@ -42,7 +42,8 @@ def test_a_scalar_argument(dtype):
 
     value = {"b": True, "i": -100, "u": 200, "f": -2.5}[dtype[0]]
     out = torch.zeros(1, dtype=getattr(torch, dtype))
-    harness.run_both(echo, value, out)
+    stock_refuses = dtype in ("bool", "int8", "uint8", "int16", "uint16", "uint64")
+    (harness.run if stock_refuses else harness.run_both)(echo, value, out)
     assert out.item() == value
 
 
