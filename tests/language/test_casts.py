@@ -199,5 +199,7 @@ def test_tensors_of_minifloat_vectors(name):
 
     a = torch.randn(128) * 2
     expected = a.numpy().astype(numpy_dtype(name)).astype("f4").reshape(32, 4)[::-1]
-    harness.run_both(round_trip, a, torch.zeros(size, dtype=torch.uint8))
+    # Stock includes the header for fp6 only from sm_100.
+    run = harness.run if name.startswith("float6") else harness.run_both
+    run(round_trip, a, torch.zeros(size, dtype=torch.uint8))
     assert_equal(a.numpy(), expected.flatten())
