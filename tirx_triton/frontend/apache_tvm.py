@@ -18,6 +18,7 @@ from tirx_triton.errors import CompileError, Location
 from tirx_triton.frontend import apache_tvm_ops, ir, types
 from tirx_triton.frontend.options import Options, capability
 from tirx_triton.frontend.reader import Reader, kind_of, plain
+from tirx_triton.frontend.templates import as_module
 
 _PACKAGE = os.path.dirname(tvm.__file__) + os.sep
 _KERNEL_ATTRIBUTES = {
@@ -32,18 +33,7 @@ _LOOP_EXITS = {"break_loop": ir.Break, "continue_loop": ir.Continue}
 
 
 def _module_of(source: Any) -> Any:
-    if hasattr(source, "specialize") and not isinstance(source, tirx.PrimFunc):
-        try:
-            source = source.specialize()
-        except TypeError as error:
-            raise CompileError(f"{error}; call .specialize(...), or use tirx_triton.jit") from None
-    if isinstance(source, tirx.PrimFunc):
-        if "global_symbol" not in source.attrs:
-            source = source.with_attr("global_symbol", "main")
-        return tvm.IRModule.from_expr(source)
-    if not isinstance(source, tvm.IRModule):
-        raise CompileError(f"expected a TIRx function or module, got {type(source).__name__}")
-    return source.clone()
+    return as_module(source, tirx.PrimFunc, tvm.IRModule).clone()
 
 
 def _target(module: Any, arch: str | None, default_arch: Callable[[], str]) -> Any:

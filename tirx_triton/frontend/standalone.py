@@ -20,6 +20,7 @@ from tirx_triton.errors import CompileError, Location
 from tirx_triton.frontend import ir, types
 from tirx_triton.frontend.options import Options, capability
 from tirx_triton.frontend.reader import Reader, kind_of, plain
+from tirx_triton.frontend.templates import as_module
 
 _PACKAGE = os.path.dirname(tvm_tirx.__file__) + os.sep
 # Regions that only mark their body, for passes that have run by now.
@@ -27,19 +28,9 @@ _TRANSPARENT_REGIONS = ("tirx.device_context", "tirx.device_scope", "tirx.comput
 
 
 def _module_of(source: Any) -> Any:
-    if hasattr(source, "specialize") and not isinstance(source, tirx.Function):
-        try:
-            source = source.specialize()
-        except TypeError as error:
-            raise CompileError(f"{error}; call .specialize(...), or use tirx_triton.jit") from None
-    if isinstance(source, tirx.Function):
-        if "global_symbol" not in source.attrs:
-            source = source.with_attr("global_symbol", "main")
-        return tvm_tirx.IRModule.from_expr(source)
-    if not isinstance(source, tvm_tirx.IRModule):
-        raise CompileError(f"expected a TIRx function or module, got {type(source).__name__}")
+    module = as_module(source, tirx.Function, tvm_tirx.IRModule)
     # Passes may update the container that they are given.
-    return tvm_tirx.IRModule(source.functions, attrs=source.attrs, global_infos=source.global_infos)
+    return tvm_tirx.IRModule(module.functions, attrs=module.attrs, global_infos=module.global_infos)
 
 
 def _target(module: Any, arch: str | None, default_arch: Callable[[], str]) -> Any:

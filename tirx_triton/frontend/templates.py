@@ -18,6 +18,22 @@ def is_template(source: object) -> bool:
     return hasattr(source, "constexpr_names")
 
 
+def as_module(source: Any, function_type: Any, module_type: Any) -> Any:
+    """A function, template or module as a module. The two classes are its distribution's."""
+    if hasattr(source, "specialize") and not isinstance(source, function_type):
+        try:
+            source = source.specialize()
+        except TypeError as error:
+            raise CompileError(f"{error}; call .specialize(...), or use tirx_triton.jit") from None
+    if isinstance(source, function_type):
+        if "global_symbol" not in source.attrs:
+            source = source.with_attr("global_symbol", "main")
+        return module_type.from_expr(source)
+    if not isinstance(source, module_type):
+        raise CompileError(f"expected a TIRx function or module, got {type(source).__name__}")
+    return source
+
+
 def python_names(names: Sequence[str]) -> list[str]:
     """`names` if they can name Python parameters. IR that was built by hand may have any."""
     usable = {name for name in names if name.isidentifier() and not keyword.iskeyword(name)}
