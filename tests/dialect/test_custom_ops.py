@@ -70,7 +70,8 @@ def test_the_ops_are_valid_mlir(gemm):
     context = Context(allow_unregistered=True)
     context.load_dialect(Builtin)
     context.load_dialect(Func)
-    text = "\n".join([f"func.func @ops({arguments}) {{", *lines, "func.return }"])
+    aliases = re.findall(r"(?m)^!\w+ = .*", stages(gemm)[0])
+    text = "\n".join([*aliases, f"func.func @ops({arguments}) {{", *lines, "func.return }"])
     parsed = [op for op in Parser(context, text).parse_module().walk() if hasattr(op, "op_name")]
 
     assert len(parsed) == len(lines)

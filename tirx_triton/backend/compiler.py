@@ -19,7 +19,7 @@ from triton._C.libtriton import llvm, nvidia, passes
 from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler as cuda
 
-from tirx_triton.backend import llvm_text
+from tirx_triton.backend import joins, llvm_text
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend.options import Options
 
@@ -120,14 +120,14 @@ class Compiler:
             llvm.link_extern_libs(module, [path])
         if self.options.ftz:
             nvidia.set_nvvm_reflect_ftz(module)
-        if nvidia.has_extern_deps(module):
+        if "@__nv_" in llvm_ir:  # libdevice takes 30 ms to read
             llvm.link_extern_libs(module, [path for _, path in self.triton_options.extern_libs])
         level = llvm.OPTIMIZE_O1 if lightly else llvm.OPTIMIZE_O3
         # Triton optimises with no target, which suits code where all threads branch alike.
         # Ours diverges, and LLVM must know that.
         llvm.optimize_module(module, level, self._processor, self._features, [], self.options.fmad)
         mode = _FLUSH_DENORMALS if self.options.ftz else ""
-        text = llvm_text.after_optimisation(str(module), mode)
+        text = llvm_text.after_optimisation(joins.keep_counters_uniform(str(module)), mode)
         del module  # before its context
         return text
 
@@ -138,9 +138,7 @@ class Compiler:
         manager = mlir.pass_manager(context)
         manager.enable_debug()
         passes.ttgpuir.add_allocate_warp_groups(manager, *no_sanitizer * (VERSION >= (3, 8)))
-        nvidia.passes.ttgpuir.add_allocate_shared_memory_nv(manager, *target)
         nvidia.passes.ttgpuir.add_to_llvmir(manager, *target, *no_sanitizer * (VERSION == (3, 8)))
-        passes.common.add_cse(manager)
         passes.common.add_canonicalizer(manager)
         passes.common.add_symbol_dce(manager)
         passes.llvmir.add_di_scope(manager)

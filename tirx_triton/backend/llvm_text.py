@@ -8,6 +8,13 @@ from __future__ import annotations
 
 import re
 
+FUNCTION = re.compile(r"(?ms)^define .*?^\}$")
+# A type -> inline PTX that copies a value of it. LLVM cannot see through the copy, and ptxas can.
+COPIES = {
+    "i32": '"mov.b32 $0, $1;", "=r,r"',
+    "i64": '"mov.b64 $0, $1;", "=l,l"',
+    "ptr addrspace(3)": '"mov.b32 $0, $1;", "=r,r"',
+}
 _ASM_CALL = re.compile(r'(?m)^(  [^"\n]* asm (sideeffect )?"[^"]*", "[^"]*"\(.*?\))(, !dbg !\d+)?$')
 _KERNEL = re.compile(r"(?m)^define ptx_kernel void (@\w+)")
 _PLACEHOLDER = re.compile(r"(?m)^define weak (.*? @\w+\(.*\)).* \{\n  ret .*\n\}$")

@@ -12,6 +12,8 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
+from tirx_triton.backend.llvm_text import COPIES, FUNCTION
+
 _DEPTH = 8  # of the longest chain that is repeated
 # LLVM names the pieces of an array that it has split with a dot, which PTX then spells otherwise.
 _VALUE = re.compile(r"%[-\w.$]+|@tirx_shared_\w+(?![\w.])")
@@ -34,11 +36,6 @@ _CONSTANT_EXPRESSIONS = {
     rf"(add[a-z ]*)\((i\d+ {_BASE}), i\d+ (-?\d+)\)": r"\1\2, \3",
 }
 _OTHER_EXPRESSION = re.compile(r"[a-z] \(|[<\[{]i\d|[<\[{] ?ptr")
-_COPIES = {
-    "i32": '"mov.b32 $0, $1;", "=r,r"',
-    "i64": '"mov.b64 $0, $1;", "=l,l"',
-    _SHARED: '"mov.b32 $0, $1;", "=r,r"',
-}
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +86,7 @@ class _Function:
         }
         understood = set(_VALUE.findall(instruction)) == set(operands)
         plain = "(" not in instruction.replace(_SHARED, "")
-        if understood and plain and operands and set(operands.values()) <= set(_COPIES):
+        if understood and plain and operands and set(operands.values()) <= set(COPIES):
             self._definitions[name] = _Definition(instruction, operands, block)
 
     def _inputs(self, name: str, depth: int) -> set[str]:
@@ -129,7 +126,7 @@ class _Function:
                 instruction = f'call {type} asm sideeffect {read}, "=r,r"({type} {name})'
             else:
                 # The backend cannot see through this copy, and so cannot share the result again.
-                instruction = f"call {type} asm sideeffect {_COPIES[type]}({type} {name})"
+                instruction = f"call {type} asm sideeffect {COPIES[type]}({type} {name})"
             self._local[name] = f"%again.{len(self._output)}"
             self._output.append(f"  {self._local[name]} = {instruction}")
         return self._local[name]
@@ -162,4 +159,4 @@ def rematerialise(text: str) -> str:
         lines = _spell_out_constants(match[0].split("\n"))
         return "\n".join(_Function(lines).rewritten())
 
-    return re.sub(r"(?ms)^define .*?^\}$", function, text)
+    return FUNCTION.sub(function, text)

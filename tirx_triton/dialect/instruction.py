@@ -40,7 +40,7 @@ class Instruction(CustomOp):
     def lower(self, b: Builder) -> Value | None:
         previous = self.groups.get("previous", ())
         inputs = self.operands[: len(self.operands) - len(previous)]
-        types = _members(self.result.type) if self.result else []
+        types = b.module.structs.get(self.result.type, [self.result.type]) if self.result else []
         start = len(b.block.ops)
         memory = self.attributes.get("clobbers_memory", False)
         b.asm(self.attributes["ptx"], inputs, previous or types, memory=memory)
@@ -78,7 +78,3 @@ class Instruction(CustomOp):
                 f"the multicast mask {mask:#b} names block {mask.bit_length() - 1} of a cluster "
                 f"of {math.prod(cluster)} {ptx_isa('Cluster of Cooperative Thread Arrays')}"
             )
-
-
-def _members(type: str) -> list[str]:
-    return type[type.index("(") + 1 : -2].split(", ") if "(" in type else [type]

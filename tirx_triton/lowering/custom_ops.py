@@ -14,7 +14,6 @@ from tirx_triton.frontend import ir
 from tirx_triton.frontend.types import TENSOR_MAP
 from tirx_triton.lowering.context import Context
 from tirx_triton.ttgir import Block, Value
-from tirx_triton.ttgir import types as t
 
 
 def _suffix(token: str) -> str:
@@ -85,12 +84,10 @@ def emit(
     if node.clobbers_memory:
         attributes["clobbers_memory"] = True
 
-    types = [output if isinstance(output, str) else output.type for output in outputs]
-    type = t.struct(types) if len(types) > 1 else next(iter(types), None)
-    result = op.emit(ctx.b, operands, type, **attributes, ptx=template).result
-    if result is None:
-        return []
-    return [result] if len(types) == 1 else ctx.b.members(result, types)
+    b = ctx.b
+    return b.results(
+        op.emit(b, operands, b.result_type(outputs), **attributes, ptx=template).result
+    )
 
 
 def _attributes(op: type[Instruction], node: ir.Ptx) -> Iterator[tuple[str, Attribute]]:

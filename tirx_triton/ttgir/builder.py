@@ -13,6 +13,7 @@ from contextlib import contextmanager
 
 from tirx_triton.errors import Location
 from tirx_triton.ttgir import types as t
+from tirx_triton.ttgir.available import Available
 from tirx_triton.ttgir.module import Block, Function, Module, Op, Value, quote
 
 _FOLDS: dict[str, Callable[[int, int], int]] = {
@@ -42,14 +43,20 @@ def _types(values: Sequence[Value]) -> str:
     return ", ".join([value.type for value in values])
 
 
+def _type_of(output: str | Value) -> str:
+    return output if isinstance(output, str) else output.type
+
+
 class Builder:
     def __init__(self, module: Module, function: Function) -> None:
         self.module = module
         self.function = function
         self.loc: Location | None = function.loc
-        self.size = 0  # ops emitted so far
+        self.size = 0  # ops asked for so far
+        # Results are reused only in a new function, where every branch has passed through here.
+        self._available = Available(entry := Block("^entry", reachable=True))
         if not function.blocks:
-            function.blocks.append(Block("^entry", reachable=True))
+            function.blocks.append(entry)
         self.block = function.blocks[-1]
 
     def value(self, type: str) -> Value:
@@ -66,6 +73,16 @@ class Builder:
         self.size += 1
         result = self.value(type)
         self.block.ops.append(Op(name, tuple(operands), result, text, self.loc))
+        return result
+
+    def pure(self, name: str, text: str, operands: Sequence[Value], type: str) -> Value:
+        """`op`, for a result that depends on the operands alone. An earlier one may serve."""
+        computation = name + text
+        if result := self._available.find(computation, self.block):
+            self.size += 1
+        else:
+            result = self.op(name, text, operands, type)
+            self._available.add(computation, self.block, result)
         return result
 
     def _hoisted(self, name: str, text: str, result: Value, *operands: Value) -> Value:
@@ -128,7 +145,7 @@ class Builder:
             if name in ("shl", "lshr") and b.constant < t.bits(a.type):
                 shift = operator.lshift if name == "shl" else operator.rshift
                 return self.constant(a.type, shift(a.constant, b.constant))
-        return self.op(f"llvm.{name}", f" {a.name}, {b.name}{flags} : {a.type}", (a, b), a.type)
+        return self.pure(f"llvm.{name}", f" {a.name}, {b.name}{flags} : {a.type}", (a, b), a.type)
 
     def with_number(self, name: str, a: Value, number: int) -> Value:
         """`binary` with an integer constant on the right."""
@@ -137,11 +154,11 @@ class Builder:
     def compare(self, predicate: str, a: Value, b: Value) -> Value:
         name = "llvm.fcmp" if t.is_float(a.type) else "llvm.icmp"
         text = f' "{predicate}" {a.name}, {b.name} : {a.type}'
-        return self.op(name, text, (a, b), t.like(a.type, t.I1))
+        return self.pure(name, text, (a, b), t.like(a.type, t.I1))
 
     def select(self, condition: Value, a: Value, b: Value) -> Value:
         text = f" {condition}, {a}, {b} : {condition.type}, {a.type}"
-        return self.op("llvm.select", text, (condition, a, b), a.type)
+        return self.pure("llvm.select", text, (condition, a, b), a.type)
 
     def cast(self, name: str, value: Value, type: str) -> Value:
         if value.type == type:
@@ -151,7 +168,7 @@ class Builder:
                 return self.constant(type, value.constant)
             if name == "sext" and value.signed is not None:
                 return self.constant(type, value.signed)
-        return self.op(f"llvm.{name}", f" {value.name} : {value.type} to {type}", (value,), type)
+        return self.pure(f"llvm.{name}", f" {value.name} : {value.type} to {type}", (value,), type)
 
     def bitcast(self, value: Value, type: str) -> Value:
         return self.cast("bitcast", value, type)
@@ -173,7 +190,7 @@ class Builder:
         result = []
         for index in map(self.i32, range(count)):
             text = f" {value}[{index} : i32] : {value.type}"
-            result.append(self.op("llvm.extractelement", text, (value, index), lane))
+            result.append(self.pure("llvm.extractelement", text, (value, index), lane))
         return result
 
     def vector(self, lanes: Sequence[Value]) -> Value:
@@ -186,7 +203,7 @@ class Builder:
         for number, lane in enumerate(lanes):
             index = self.i32(number)
             text = f" {lane}, {result}[{index} : i32] : {type}"
-            result = self.op("llvm.insertelement", text, (lane, result, index), type)
+            result = self.pure("llvm.insertelement", text, (lane, result, index), type)
         return result
 
     def lanewise(self, scalar: Callable[..., Value], *values: Value) -> Value:
@@ -194,11 +211,23 @@ class Builder:
         columns = zip(*map(self.lanes, values), strict=True)
         return self.vector([scalar(*column) for column in columns])
 
-    def members(self, value: Value, types: Sequence[str]) -> list[Value]:
-        """The members of a struct."""
+    def result_type(self, outputs: Sequence[str | Value]) -> str | None:
+        """The type of an op that has these outputs. Several form a struct."""
+        types = tuple(map(_type_of, outputs))
+        if len(types) < 2:
+            return next(iter(types), None)
+        structs = self.module.structs
+        name = next((name for name in structs if structs[name] == types), f"!results{len(structs)}")
+        structs[name] = types
+        return name
+
+    def results(self, result: Value | None) -> list[Value]:
+        """The outputs in a result that has a `result_type`."""
+        if result is None or result.type not in self.module.structs:
+            return [result] if result else []
         return [
-            self.op("llvm.extractvalue", f" {value.name}[{index}] : {value.type}", (value,), type)
-            for index, type in enumerate(types)
+            self.op("llvm.extractvalue", f" {result.name}[{n}] : {result.type}", (result,), type)
+            for n, type in enumerate(self.module.structs[result.type])
         ]
 
     # Memory
@@ -214,7 +243,7 @@ class Builder:
             return pointer
         types = f"({pointer.type}, {index.type}) -> {pointer.type}, {element}"
         text = f"{' inbounds' * inbounds} {pointer.name}[{index.name}] : {types}"
-        return self.op("llvm.getelementptr", text, (pointer, index), pointer.type)
+        return self.pure("llvm.getelementptr", text, (pointer, index), pointer.type)
 
     def generic(self, pointer: Value) -> Value:
         return self.cast("addrspacecast", pointer, t.GENERIC)
@@ -263,8 +292,9 @@ class Builder:
         return result
 
     def intrinsic(self, name: str, args: Sequence[Value], type: str) -> Value:
+        """An LLVM intrinsic that has no side effects."""
         text = f' "llvm.{name}"({_names(args)}) : ({_types(args)}) -> {type}'
-        return self.op("llvm.call_intrinsic", text, args, type)
+        return self.pure("llvm.call_intrinsic", text, args, type)
 
     def asm(
         self,
@@ -281,22 +311,18 @@ class Builder:
         neither `volatile` nor touches `memory` is a pure function of its operands. Keep the text on
         one line: Triton 3.9 would attribute each further line to a later line of the source.
         """
-        types = [output if isinstance(output, str) else output.type for output in outputs]
         tied = {n: output for n, output in enumerate(outputs) if not isinstance(output, str)}
         constraints = [
-            *[f"={_CONSTRAINTS[type]}" for type in types],
+            *[f"={_CONSTRAINTS[_type_of(output)]}" for output in outputs],
             *[_CONSTRAINTS[value.type] for value in inputs],
             *map(str, tied),
             *["~{memory}"] * memory,
         ]
         args = [*inputs, *tied.values()]
-        effects = " has_side_effects" * (volatile or memory or not types)
+        effects = " has_side_effects" * (volatile or memory or not outputs)
         head = f'{effects} {quote(template)}, "{",".join(constraints)}" {_names(args)}'
-        type = t.struct(types) if len(types) > 1 else next(iter(types), None)
-        result = self._maybe_result("llvm.inline_asm", f"{head} : ({_types(args)})", args, type)
-        if result is None:
-            return []
-        return [result] if len(types) == 1 else self.members(result, types)
+        text, type = f"{head} : ({_types(args)})", self.result_type(outputs)
+        return self.results(self._maybe_result("llvm.inline_asm", text, args, type))
 
     def instruction(self, opcode: str, type: str, *inputs: Value, volatile: bool = False) -> Value:
         """`opcode d, a, b, ...;` on registers alone."""
@@ -312,6 +338,7 @@ class Builder:
     def enter(self, block: Block) -> None:
         """Go on in `block`. If nothing branches to it, what is emitted there is dropped."""
         self.block = block
+        self._available.enter(block)
         if block.reachable:
             self.function.blocks.append(block)
 
@@ -321,6 +348,7 @@ class Builder:
         self.block.ops.append(Op(name, tuple(operands), None, text, self.loc, successors))
         for successor in successors:
             successor.reachable |= self.block.reachable
+            self._available.branch(self.block, successor)
         self.block = self.new_block()
 
     def branch(self, target: Block, *args: Value, loop_annotation: str = "") -> None:

@@ -76,6 +76,8 @@ class Module:
     arch: str = ""
     cluster: tuple[int, int, int] | None = None  # where every launch has this one
     symbols: dict[str, str] = field(default_factory=dict)  # name -> the op that declares it
+    # Type alias -> members. Written out, a wgmma's 128 results would be most of the module's text.
+    structs: dict[str, tuple[str, ...]] = field(default_factory=dict)
     functions: list[Function] = field(default_factory=list)  # the kernel is the first
     diagnostics: list[Diagnostic] = field(default_factory=list)
     prelude: str = ""  # PTX declarations that inline PTX refers to

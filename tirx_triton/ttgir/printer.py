@@ -41,7 +41,11 @@ def to_mlir(module: Module) -> str:
         f'ttg.target = "cuda:{module.capability}"',
         '"ttg.threads-per-warp" = 32 : i32',
     )
-    lines = [f"module attributes {{{', '.join(attributes)}}} {{"]
+    lines = [
+        f'{alias} = !llvm.struct<"{alias[1:]}", ({", ".join(members)})>'
+        for alias, members in module.structs.items()
+    ]
+    lines.append(f"module attributes {{{', '.join(attributes)}}} {{")
     # An op without a location would be placed in the temporary file that Triton parses.
     home = _Locations(None, aliases)[module.functions[0].loc]
     lines += (f"  {symbol}{home}" for symbol in module.symbols.values())

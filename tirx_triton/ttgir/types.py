@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 I1, I8, I16, I32, I64 = "i1", "i8", "i16", "i32", "i64"
 F16, BF16, F32, F64 = "f16", "bf16", "f32", "f64"
 GENERIC, GLOBAL, SHARED = "!llvm.ptr", "!llvm.ptr<1>", "!llvm.ptr<3>"
@@ -17,10 +15,6 @@ def integer(bits: int) -> str:
 
 def vector(element: str, lanes: int) -> str:
     return element if lanes == 1 else f"vector<{lanes}x{element}>"
-
-
-def struct(members: Iterable[str]) -> str:
-    return f"!llvm.struct<({', '.join(members)})>"
 
 
 def array(element: str, length: int) -> str:
