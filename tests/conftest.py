@@ -5,6 +5,9 @@ import pytest
 import torch
 from hypothesis import HealthCheck, Phase, settings
 
+from tirx_triton import frontend
+from tirx_triton.runtime import cache
+
 # Seeded, so that a failure in CI is the same failure on every machine. Failures are not shrunk,
 # because every attempt is a compilation.
 settings.register_profile(
@@ -20,9 +23,9 @@ settings.load_profile("seeded")
 
 def pytest_configure(config):
     # A kernel that an earlier run cached must not stand in for one that should be compiled.
-    cache = tempfile.TemporaryDirectory(prefix="tirx_triton_tests")
-    config.add_cleanup(cache.cleanup)
-    os.environ["TRITON_CACHE_DIR"] = os.environ.get("TIRX_TRITON_TEST_CACHE", cache.name)
+    folder = tempfile.TemporaryDirectory(prefix="tirx_triton_tests")
+    config.add_cleanup(folder.cleanup)
+    os.environ["TRITON_CACHE_DIR"] = os.environ.get("TIRX_TRITON_TEST_CACHE", folder.name)
     torch.set_num_threads(1)
 
 
@@ -36,3 +39,26 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    """Our folder in a new cache. Triton keeps its own, and so the launcher that it has built."""
+    folder = tmp_path / "cache" / "tirx_triton"
+    monkeypatch.setattr(cache, "directory", lambda: folder)
+    monkeypatch.delenv("TRITON_ALWAYS_COMPILE", raising=False)
+    return folder
+
+
+@pytest.fixture
+def compilations(empty_cache, monkeypatch):
+    """Every function that reaches TIRx's passes, starting from an empty cache."""
+    seen = []
+    read = frontend.read
+
+    def counting(source, *args, **kwargs):
+        seen.append(source)
+        return read(source, *args, **kwargs)
+
+    monkeypatch.setattr(frontend, "read", counting)
+    return seen

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import pickle
+from typing import Any
 
 from tirx_triton import deep
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.distributions import STANDALONE, package_of
 
-# Text of a serialised function that hides part of its meaning: the bits of a NaN, or a header of
-# the user's own.
-_OPAQUE = ('"value":NaN', '#include \\"')
+# Text of a serialised or printed function that hides part of its meaning: the bits of a NaN, a
+# header of the user's own, or an object that has no printed form.
+_OPAQUE = ('"value":NaN', '("nan")', '#include \\"', '#include "', "metadata[")
 _INCLUDE_FLAGS = ("-I", "--include-path", "-include", "--pre-include")
 
 
@@ -21,28 +23,54 @@ def of_source(source: object) -> str | None:
     It covers names and source locations, which TIRx's structural hash leaves out. It is None where
     only running the passes can tell what they give.
     """
-    from tvm_ffi.serialization import to_json_graph_str
-
     package = package_of(source)
-    # The tvm-ffi that we need crashes on serialising apache-tvm's nodes. That distribution's
-    # passes also read the environment, and call tile dispatchers that users register.
-    if package.__name__ != STANDALONE:
-        return None
     context = package.ir.transform.PassContext.current()
     if context.instruments:
         return None
-    roots = [source, package.target.Target.current(), context]
+    describe = _serialised if package.__name__ == STANDALONE else _printed
+    settings = [package.target.Target.current(), context]
 
-    def serialise() -> str | None:
+    def attempt() -> str | None:
         try:
-            return str(to_json_graph_str(roots))
+            return describe(source, settings)
         except (RuntimeError, TypeError, ValueError):  # an attribute holds an opaque object
             return None
 
-    text = deep.run(serialise)
+    text = deep.run(attempt)
     if text is None or any(marker in text for marker in _OPAQUE):
         return None
     return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def _serialised(*roots: object) -> str:
+    from tvm_ffi.serialization import to_json_graph_str
+
+    return str(to_json_graph_str(roots))
+
+
+def _printed(source: Any, settings: list[Any]) -> str | None:
+    """For apache-tvm, whose typed nodes crash the serialiser of the tvm-ffi that we need."""
+    import tvm
+    import tvm_ffi
+
+    if not isinstance(source, tvm.tirx.PrimFunc | tvm.IRModule):
+        return None
+    spans: list[object] = []
+
+    def visit(node: Any) -> object:
+        spans.append(node.span)
+        # Users register their own Python code to expand these.
+        return tvm_ffi.VisitInterrupt() if isinstance(node, tvm.tirx.TilePrimitiveCall) else None
+
+    functions = dict(source.functions) if isinstance(source, tvm.IRModule) else {None: source}
+    for name in sorted(functions, key=lambda var: var and var.name_hint):
+        located = (tvm.tirx.PrimFunc, tvm.tirx.Stmt, tvm.ir.Call)
+        if tvm_ffi.structural_walk(functions[name], (located, visit)) is not None:
+            return None
+    flags = sorted(item for item in os.environ.items() if item[0].startswith("TVM_CUDA_"))
+    # The hash covers whatever the printer leaves out.
+    facts = f"{tvm_ffi.structural_hash(source)} {flags} {[str(each) for each in settings]}"
+    return f"{facts} {_serialised(spans)} {source.script()}"
 
 
 def of_program(program: ir.Program) -> str | None:

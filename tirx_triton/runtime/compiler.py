@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import sys
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from tirx_triton import deep, frontend
 from tirx_triton.frontend import fingerprint, ir
@@ -41,7 +44,10 @@ def start(
     key = _key(fingerprint.of_source(source), mode, arch, fallback)
     if hit := _cached(key):
         return hit
-    program = frontend.read(source, arch, default_arch=default_arch)
+    with ThreadPoolExecutor(1) as background:
+        if key is not None and "tirx_triton.pipeline" not in sys.modules:
+            background.submit(_import_compiler)  # TIRx's passes release the GIL
+        program = frontend.read(source, arch, default_arch=default_arch)
     if key is None or fingerprint.has_include_paths(program):
         key = _key(fingerprint.of_program(program), mode)
         if hit := _cached(key):
@@ -51,6 +57,12 @@ def start(
     prepare(program, mode)
     gpu.prepare_launchers(len(kernel.params) for kernel in program.kernels.values())
     return functools.partial(_finish, program, key)
+
+
+def _import_compiler() -> None:
+    """What only a miss needs. A failure shows when the module is imported for use."""
+    for module in ("pipeline", "iket.prepare", "runtime.host.translate"):
+        importlib.import_module(f"tirx_triton.{module}")
 
 
 def _key(digest: str | None, *settings: object) -> str | None:
