@@ -18,6 +18,7 @@ from tvm_tirx.script import tirx as T
 
 import tirx_triton
 from tirx_triton import ArgumentError
+from tirx_triton.backend import launcher
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +56,17 @@ def test_tritons_launcher_starts_the_kernel_on_the_current_stream(driver):
         assert launch["stream"] == stream and a.ordered_before == (stream or 1)
         assert launch["params"][-2:] == [bytes(8)] * 2
     assert torch.equal(b.tensor, 3 * a.tensor + 1)
+
+
+def test_a_launcher_is_built_though_tritons_cache_cannot_be_written(driver, monkeypatch):
+    monkeypatch.setenv("TRITON_CACHE_DIR", f"{__file__}/cache")
+    monkeypatch.setattr(triton.runtime.driver, "_active", None)
+    monkeypatch.setattr(triton.runtime.driver, "_default", None)
+    launcher._slot_launcher.cache_clear()
+    kernel, total = driver.know(tirx_triton.compile(programs.add_into)), torch.ones(3)
+    kernel(OnGpu(torch.ones(3)), OnGpu(total))
+    assert total.tolist() == [2] * 3 and by_triton(driver.launches[-1])
+    assert triton.knobs.cache.dir == f"{__file__}/cache"
 
 
 def test_one_launcher_serves_every_small_signature(driver):

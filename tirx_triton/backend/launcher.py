@@ -69,16 +69,35 @@ def _slot_count(params: int) -> int:
     return max(_FEWEST_SLOTS, 1 << (params - 1).bit_length())
 
 
-def _driver() -> Any:
+def _active_driver() -> Any:
     with _building:
         return triton.runtime.driver.active
+
+
+def _built(load: Callable[[], Any]) -> Any:
+    """Load one of Triton's C helpers, which it builds in its cache, even if that is read-only."""
+    with _building:
+        try:
+            return load()
+        except OSError:
+            with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
+                triton.knobs.cache.dir = folder
+                return load()
+
+
+def _driver() -> Any:
+    return _built(_active_driver)
+
+
+def _launcher(source: Any, metadata: Any) -> Any:
+    return _built(functools.partial(_driver().launcher_cls, source, metadata))
 
 
 @functools.cache
 def _slot_launcher(slots: int) -> Any:
     if (thread := _preparing.get(slots)) is not None:
         thread.join()
-    return _driver().launcher_cls(_source(["nvTmaDesc"] * slots), _NO_SCRATCH)
+    return _launcher(_source(["nvTmaDesc"] * slots), _NO_SCRATCH)
 
 
 def _precompile(slots: int) -> None:
@@ -109,7 +128,7 @@ def _start(work: Callable[[], object]) -> threading.Thread:
 def prepare(param_counts: Iterable[int]) -> None:
     """Start building, in the background, what kernels with so many parameters will launch with."""
     if not _preparing:
-        _start(_driver)
+        _start(_active_driver)
     for slots in map(_slot_count, param_counts):
         if slots not in _preparing:
             _preparing[slots] = None
@@ -185,7 +204,7 @@ class DeviceKernel(CompiledKernel):  # type: ignore[misc]
         """Prepare for Triton's own `kernel[grid](...)`, which needs the true signature."""
         if self._run is None:
             self._load_module(_driver().get_current_device(), self.metadata.shared)
-            self._run = _driver().launcher_cls(self.src, self.metadata)
+            self._run = _launcher(self.src, self.metadata)
 
     def _load_module(self, device: int, shared_bytes: int) -> None:
         if self.module is not None:
