@@ -92,14 +92,31 @@ def test_other_targets_stay_with_stock():
 
 
 @pytest.mark.gpu
-def test_an_unchanged_program_with_tirxs_own_tensors():
+def test_an_unchanged_program_with_tirxs_own_tensors(tmp_path):
     device = tvm_tirx.cuda(0)
     x, y = (tvm_tirx.runtime.tensor(np.ones(100, "float32"), device) for _ in range(2))
     with tirx_triton.register_backend():
         executable = tirx.compile(axpy, target="cuda")
     executable(x, y, 2.0)
     assert isinstance(executable, tirx_triton.Kernel)
-    assert y.numpy().tolist() == [3] * 100
+    executable.export_library(str(tmp_path / "axpy.so"))
+    tvm_tirx.runtime.load_module(str(tmp_path / "axpy.so"))(x, y, 4.0)
+    assert y.numpy().tolist() == [7] * 100
+
+
+def test_export_library(tmp_path):
+    path = str(tmp_path / "axpy.so")
+    with tirx_triton.register_backend():
+        executable = tirx.compile(axpy, TARGET)
+    executable.export_library(path, fcompile=None)
+    library = tvm_tirx.runtime.load_module(path)
+    for function in (library, library["axpy"]):
+        with pytest.raises((ValueError, RuntimeError), match=r"axpy\(\): "):
+            function()
+    with pytest.raises(NotImplementedError, match="takes no addons"):
+        executable.export_library(path, addons=["extra.o"])
+    with pytest.raises(RuntimeError, match="could not build"):
+        executable.export_library(tmp_path / "missing" / "axpy.so")
 
 
 @pytest.mark.skipif(importlib.util.find_spec("tvm") is None, reason="needs apache-tvm")

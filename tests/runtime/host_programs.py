@@ -1,17 +1,15 @@
 """Functions that several of the runtime's tests call."""
 
 import functools
-import subprocess
 
 import harness
 import pytest
 import tvm_ffi
-from tvm_ffi import libinfo
 from tvm_tirx import IRModule
 from tvm_tirx.script import tirx as T
 
-import tirx_triton
 from tirx_triton.frontend.options import capability
+from tirx_triton.runtime import export
 
 n = T.dynamic("n", "int32")
 m = T.dynamic("m", "int32")
@@ -127,9 +125,5 @@ def exported_module():
 
 
 def build_library(kernel, directory):
-    """Build and load the exported source, as docs/calling.md says to."""
-    (directory / "k.cc").write_text(tirx_triton.export_cuda_host(kernel))
-    includes = [f"-I{path}" for path in libinfo.include_paths()]
-    command = ["c++", "-std=c++17", "-shared", "-fPIC", *includes, "k.cc", "-o", "k.so", "-ldl"]
-    subprocess.run([*command, libinfo.find_libtvm_ffi()], cwd=directory, check=True)
+    export.build_library(kernel, directory / "k.so")
     return tvm_ffi.load_module(str(directory / "k.so"))

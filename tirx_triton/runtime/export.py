@@ -1,8 +1,11 @@
-"""Writes a kernel out as C++ for a tvm-ffi library."""
+"""Writes a kernel out as C++ for a tvm-ffi library, and builds that."""
 
 from __future__ import annotations
 
+import os
 import re
+import shlex
+import subprocess
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -80,6 +83,16 @@ extern "C" TVM_FFI_DLL_EXPORT int __tvm_ffi_{name}(
 }}"""
 
 
+def _entry(host: format.HostProgram) -> Iterator[str]:
+    """tvm-ffi calls `main` when the library itself is called."""
+    if host["entry"] is not None and "main" not in host["functions"]:
+        yield f"""
+extern "C" TVM_FFI_DLL_EXPORT int __tvm_ffi_main(
+    void* self, const TVMFFIAny* arguments, int32_t count, TVMFFIAny* result) {{
+  return __tvm_ffi_{host["entry"]}(self, arguments, count, result);
+}}"""
+
+
 def export_cuda_host(kernel: Kernel) -> str:
     """C++17 source for a tvm-ffi library with every public function of `kernel`'s module.
 
@@ -100,6 +113,22 @@ def export_cuda_host(kernel: Kernel) -> str:
             *_cubins(artifact),
             "}  // namespace",
             *(_function(name, function) for name, function in artifact.host["functions"].items()),
+            *_entry(artifact.host),
             "",
         ]
     )
+
+
+def build_library(kernel: Kernel, path: str | os.PathLike[str]) -> None:
+    """Compile `export_cuda_host(kernel)` into a shared library, with $CXX or else c++."""
+    from tvm_ffi import libinfo
+
+    command = [
+        *shlex.split(os.environ.get("CXX", "c++")),
+        *("-std=c++17", "-O2", "-shared", "-fPIC", "-o", os.fspath(path)),
+        *(f"-I{folder}" for folder in libinfo.include_paths()),
+        *("-x", "c++", "-", "-x", "none", libinfo.find_libtvm_ffi(), "-ldl"),
+    ]
+    done = subprocess.run(command, input=export_cuda_host(kernel), capture_output=True, text=True)
+    if done.returncode != 0:
+        raise RuntimeError(f"{command[0]} could not build {path}:\n{done.stderr}")

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from tirx_triton.frontend.registration import divert
-from tirx_triton.runtime import compiler
+from tirx_triton.runtime import compiler, export
 from tirx_triton.runtime.kernel import Kernel
 
 
@@ -39,8 +40,13 @@ class Executable(Kernel):
             raise ValueError(f"tirx_triton generates no {fmt!r}; see kernel.asm for its stages")
         return "\n".join(binary.stages["ptx"] for binary in self._artifact.binaries.values())
 
-    def export_library(self, *args: object, **kwargs: object) -> None:
-        raise NotImplementedError("use kernel.save(path) or tirx_triton.export_cuda_host(kernel)")
+    def export_library(self, file_name: str | os.PathLike[str], **options: object) -> None:
+        """Build a shared library that TIRx's or tvm-ffi's `load_module` opens."""
+        if given := [name for name, value in options.items() if value is not None]:
+            raise NotImplementedError(
+                f"export_library takes no {given[0]}; build tirx_triton.export_cuda_host(kernel)"
+            )
+        export.build_library(self, file_name)
 
 
 def _compile(source: Any, arch: str | None) -> Executable:
