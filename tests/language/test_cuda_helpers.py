@@ -1,3 +1,8 @@
+import os
+import re
+import subprocess
+import sys
+
 import harness
 import ml_dtypes
 import numpy as np
@@ -166,10 +171,7 @@ def test_printf(capfd):
     assert capfd.readouterr().out == f'"-3" \\ 1.50 {2**40} 9 $0 {{}}\ndone\n'
 
 
-@pytest.mark.parametrize("way", ["assert", "trap"])
-def test_a_failed_check_stops_the_kernel(way):
-    """Emulated everywhere, because on a GPU the failure would outlast the test."""
-
+def checked(way):
     @T.function
     def check(a: T.Tensor((32,), "int32")):
         T.device_entry(launch=launch())
@@ -180,7 +182,29 @@ def test_a_failed_check_stops_the_kernel(way):
             T.cuda.trap_when_assert_failed(a[i] < 100)  # trap
         a[i] += 1
 
-    a, kernel = torch.zeros(32, dtype=torch.int32), harness.compile(check)
+    return harness.compile(check)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("way", ["assert", "trap"])
+def test_a_failed_check_fails_the_context(way, tmp_path):
+    """In a process of its own, whose cache is also one that cannot be written."""
+    checked(way).save(tmp_path / "check")
+    script = """import sys, torch, tirx_triton
+tirx_triton.load(sys.argv[1])(torch.arange(69, 101, dtype=torch.int32).cuda())
+torch.cuda.synchronize()"""
+    environment = {**os.environ, "TRITON_CACHE_DIR": f"{__file__}/cache"}
+    command = [sys.executable, "-c", script, tmp_path / "check"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert done.returncode != 0 and "CUDA error" in done.stderr, done.stderr
+    if way == "assert":
+        line = harness.line_of(way, __file__)
+        assert re.search(rf"helpers.py:{line}: .*thread: \[31,0,0\].*too large", done.stderr)
+
+
+@pytest.mark.parametrize("way", ["assert", "trap"])
+def test_a_failed_check_stops_the_emulator(way):
+    a, kernel = torch.zeros(32, dtype=torch.int32), checked(way)
     harness.run(kernel, a)
     assert a.tolist() == [1] * 32
     a[9] = 100

@@ -86,7 +86,10 @@ def test_a_packed_call():
         {"priority": -1, "mem_sync_domain": "remote"},
         {"mem_sync_domain_map": T.cuda.MemSyncDomainMap(default=1, remote=0)},
         {"cluster": (2, 2, 2), "cluster_scheduling_policy": "spread"},
+        {"cluster": (2, 2, 2), "portable_cluster_size_mode": "require_portable"},
         {"dynamic_smem_bytes": 100_000, "preferred_shared_memory_carveout": 100},
+        {"dynamic_smem_bytes": 60_000, "shared_memory_mode": "allow_non_portable"},
+        {"nvlink_util_centric_scheduling": True},
     ],
     ids=" ".join,
 )
@@ -118,3 +121,27 @@ def test_launch_tags(flag):
     a = torch.arange(50.0)
     harness.run_both(flip, a)
     assert a.tolist() == list(range(49, -1, -1))
+
+
+@pytest.mark.parametrize(
+    ("attributes", "fields"),
+    [
+        ({"min_blocks_per_sm": 2}, {}),
+        ({"min_blocks_per_sm": 1, "max_blocks_per_cluster": 4}, {"cluster": 2}),
+        ({"max_registers_per_thread": 40}, {}),
+    ],
+    ids=" ".join,
+)
+def test_kernel_attributes(attributes, fields):
+    @T.function
+    def number(out: T.Tensor((4, 2, 3, 5), "int32")):
+        T.device_entry(
+            launch=launch(4, (5, 3, 2), **fields),
+            kernel_attrs=T.cuda.KernelAttributes(**attributes),
+        )
+        x, y, z = T.meta_var([T.cuda.thread_idx(axis) for axis in "xyz"])
+        out[T.cuda.block_idx("x"), z, y, x] = T.cuda.block_idx("x") * 30 + T.cuda.thread_rank()
+
+    out = torch.zeros(4, 2, 3, 5, dtype=torch.int32)
+    harness.run_both(number, out)
+    assert out.flatten().tolist() == list(range(120))
