@@ -2,7 +2,7 @@
 
 Run on an H100 or H200: python benchmarks/compile_time.py [add] [gemm]
 
-Each figure comes from a process of its own, which has imported its libraries and opened the GPU
+Each time comes from a process of its own, which has imported its libraries and opened the GPU
 before the clock starts, and has compiled nothing. The cache is empty; or holds only the C helpers
 that Triton builds once for a machine (a new kernel); or holds everything (warm).
 """
@@ -11,9 +11,11 @@ import argparse
 import importlib
 import multiprocessing
 import os
+import statistics
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -31,6 +33,7 @@ import common
 
 OURS, STOCK, TRITON = "tirx_triton", "stock TIRx", "@triton.jit"
 SIDES = {"add": (OURS, STOCK, TRITON), "gemm": (OURS, STOCK)}
+STATES = ("empty cache", "new kernel", "warm")
 SIZE = 256
 
 
@@ -50,7 +53,7 @@ def problem(case: str) -> tuple[Any, list[torch.Tensor], int]:
 
 
 def work(case: str, side: str, parent: Connection) -> None:
-    """Get ready, be given a cache, and answer with the seconds to compile and to the result."""
+    """Get ready, be given a cache, and answer with the seconds to the result."""
     import stock  # only after the fork, since importing TIRx opens the CUDA driver
 
     function, tensors, expected = problem(case)
@@ -62,10 +65,9 @@ def work(case: str, side: str, parent: Connection) -> None:
         launch = partial(triton_add[(1,)], length=SIZE)
     else:
         launch = (stock.compile if side == STOCK else tirx_triton.compile)(function)
-    compiled = time.perf_counter()
     launch(*tensors)
     result = tensors[-1].cpu()
-    seconds = compiled - start, time.perf_counter() - start
+    seconds = time.perf_counter() - start
     if not bool((result == expected).all()):
         raise RuntimeError(f"{side} computed a wrong {case}")
     parent.send(seconds)
@@ -81,35 +83,43 @@ def fork(case: str, side: str) -> Connection:
     return ours
 
 
-def row(side: str, workers: list[Connection]) -> list[str]:
-    waiting = iter(workers)
+def one_run(side: str, workers: Iterator[Connection]) -> list[float]:
+    """Seconds to the result in each of STATES."""
 
-    def timed(cache: str) -> list[str]:
-        worker = next(waiting)
+    def timed(cache: str) -> float:
+        worker = next(workers)
         worker.send(cache)
-        return [f"{seconds * 1e3:.0f}" for seconds in worker.recv()]
+        return float(worker.recv())
 
     with tempfile.TemporaryDirectory() as cache:
-        _, empty = timed(cache)
+        empty = timed(cache)
         if side == STOCK:  # it has no cache
-            return [side, empty, empty, empty, ""]
-        hit, warm = timed(cache)
+            return [empty] * len(STATES)
+        warm = timed(cache)
         for path in Path(cache).rglob("*"):
             if path.is_file() and path.suffix != ".so":
                 path.unlink()
-        _, new = timed(cache)
-    return [side, empty, new, warm, hit if side == OURS else ""]
+        return [empty, timed(cache), warm]
 
 
-def measure(case: str) -> None:
-    """The processes get ready together, and are then timed one at a time."""
+def measure(case: str, runs: int) -> None:
+    """The processes get ready together. They are then timed one at a time, the sides in turn."""
     workers = {
-        side: [fork(case, side) for _ in range(1 if side == STOCK else 3)] for side in SIDES[case]
+        side: [fork(case, side) for _ in range(runs * (1 if side == STOCK else len(STATES)))]
+        for side in SIDES[case]
     }
-    ready = {side: [worker.recv() for worker in own] for side, own in workers.items()}
-    rows = [row(side, own) for side, own in workers.items() if all(ready[side])]
-    states = ["empty cache", "new kernel", "warm", "of which compile()"]
-    common.print_table([f"{case}: ms to the first result", *states], rows)
+    able = {side: [worker.recv() for worker in own] for side, own in workers.items()}
+    ready = {side: iter(own) for side, own in workers.items() if all(able[side])}
+    rounds = [{side: one_run(side, own) for side, own in ready.items()} for _ in range(runs)]
+    medians = {
+        side: [statistics.median(state) for state in zip(*(r[side] for r in rounds), strict=True)]
+        for side in ready
+    }
+    rows = [[side, *(f"{seconds * 1e3:.0f}" for seconds in row)] for side, row in medians.items()]
+    if STOCK in medians:
+        pairs = zip(medians[STOCK], medians[OURS], strict=True)
+        rows.append(["speed-up over stock", *(f"{stock / ours:.2f}x" for stock, ours in pairs)])
+    common.print_table([f"{case}: ms to the first result", *STATES], rows)
     for process in multiprocessing.active_children():
         process.terminate()
         process.join()
@@ -118,11 +128,13 @@ def measure(case: str) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"any of {', '.join(SIDES)}; by default all")
-    cases = parser.parse_args().cases or list(SIDES)
+    parser.add_argument("--runs", type=int, default=5, help="how many each median is of")
+    options = parser.parse_args()
+    cases = options.cases or list(SIDES)
     if unknown := set(cases) - SIDES.keys():
         parser.error(f"there is no case {unknown.pop()!r}")
     for case in cases:
-        measure(case)
+        measure(case, options.runs)
     print(f"{torch.cuda.get_device_name()}, Triton {triton.__version__}, torch {torch.__version__}")
 
 

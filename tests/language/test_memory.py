@@ -187,7 +187,7 @@ def test_pointers():
 def test_prefetch_and_volatile_reach_the_ptx():
     @T.function
     def poll(a: Floats):
-        T.device_entry(launch=launch())
+        T.device_entry(launch=launch(block=1))
         flag = T.alloc_shared((1,), "float32", annotations={"tirx.volatile": True})
         T.evaluate(T.prefetch(a.data, 0, 3, 1))
         flag[0] = T.float32(2)
