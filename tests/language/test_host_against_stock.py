@@ -86,10 +86,7 @@ def test_a_packed_call():
         {"priority": -1, "mem_sync_domain": "remote"},
         {"mem_sync_domain_map": T.cuda.MemSyncDomainMap(default=1, remote=0)},
         {"cluster": (2, 2, 2), "cluster_scheduling_policy": "spread"},
-        {"cluster": (2, 2, 2), "portable_cluster_size_mode": "require_portable"},
         {"dynamic_smem_bytes": 100_000, "preferred_shared_memory_carveout": 100},
-        {"dynamic_smem_bytes": 60_000, "shared_memory_mode": "allow_non_portable"},
-        {"nvlink_util_centric_scheduling": True},
     ],
     ids=" ".join,
 )

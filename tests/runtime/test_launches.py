@@ -90,6 +90,8 @@ FIELDS = {
         "access_policy_window": window,
         "preferred_shared_memory_carveout": 50,
     },
+    # Stock's wheel refuses these fields, so they have no differential test.
+    "NVLink": {"nvlink_util_centric_scheduling": True},
     "modes": {
         "grid": 16,
         "cluster": 16,
