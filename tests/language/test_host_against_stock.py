@@ -1,11 +1,16 @@
 """Host programs and launches beside stock. Only on a GPU does stock run its own host code."""
 
+import contextlib
+
 import harness
 import pytest
 import torch
 import tvm_ffi
 from elementwise import INTEGERS, launch
+from tvm_tirx import IRModule, tirx
 from tvm_tirx.script import tirx as T
+
+import tirx_triton
 
 n = T.dynamic("n", "int32")
 Floats = T.Tensor((n,), "float32")
@@ -126,6 +131,8 @@ def test_launch_tags(flag):
         ({"min_blocks_per_sm": 2}, {}),
         ({"min_blocks_per_sm": 1, "max_blocks_per_cluster": 4}, {"cluster": 2}),
         ({"max_registers_per_thread": 40}, {}),
+        # Stock's PTX then counts its grid in clusters, so it needs stock's own launcher.
+        pytest.param({"required_block_size": True}, {"cluster": 2}, marks=pytest.mark.gpu),
     ],
     ids=" ".join,
 )
@@ -142,3 +149,37 @@ def test_kernel_attributes(attributes, fields):
     out = torch.zeros(4, 2, 3, 5, dtype=torch.int32)
     harness.run_both(number, out)
     assert out.flatten().tolist() == list(range(120))
+
+
+@T.function
+def grow(a: Floats, factor: T.float32):
+    assert factor > 0, "the factor must be positive"
+    window = T.meta_var(T.cuda.AccessPolicyWindow(base_ptr=a.data, num_bytes=n * 4, hit_ratio=0.5))
+    T.device_entry(launch=launch(n, 1, access_policy_window=window))
+    a[T.cuda.block_idx("x")] *= factor
+
+
+@T.function
+def shift(a: Floats, count: T.int32):
+    remaining: T.int32 = count
+    while remaining > 0:
+        step: T.let = remaining
+        with T.device_entry(launch=launch(n, 1)):
+            a[T.cuda.block_idx("x")] += T.cast(step, "float32")
+        remaining //= 2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", [contextlib.nullcontext, tirx_triton.register_backend])
+def test_one_program_of_stocks_gives_the_same_through_either_backend(backend):
+    with backend():
+        module = tirx.compile(IRModule({"grow": grow, "shift": shift}), target="cuda")
+    assert isinstance(module, tirx_triton.Kernel) == (backend is tirx_triton.register_backend)
+    a = torch.arange(8.0).cuda()
+    module["grow"](a, 3.0)
+    module["shift"](a, 5)
+    with pytest.raises(RuntimeError, match="the factor must be positive"):
+        module["grow"](a, -1.0)
+    with pytest.raises(TypeError):
+        module["grow"](a.double(), 1.0)
+    assert a.tolist() == [3 * i + 5 + 2 + 1 for i in range(8)]

@@ -152,5 +152,5 @@ class Explicit:
 @needs_hopper
 def test_explicit_launches_by_tags_by_fields_and_by_call_packed():
     out = torch.zeros(1, dtype=torch.int32)
-    harness.run(Explicit, out, 3)
+    harness.run_both(Explicit, out, 3)
     assert out.item() == 3 * 16 - 600 + 10_000

@@ -1,7 +1,9 @@
 """Streams, graphs, threads, profilers and the exported library, on a real GPU."""
 
 import gc
+import os
 import resource
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -137,6 +139,19 @@ def test_profilers_see_the_kernel_by_name():
         triton.knobs.runtime.launch_enter_hook.remove(hook)
     assert names == ["add_into_kernel"]
     assert "add_into_kernel" in {event.name for event in profile.events()}
+
+
+def test_proton_sees_the_kernel_by_name(tmp_path):
+    """In a process of its own, because CUPTI serves one profiler."""
+    compiled(add_into).save(tmp_path / "add")
+    script = """import torch, tirx_triton, triton.profiler as proton
+a, kernel = torch.ones(8).cuda(), tirx_triton.load("add")
+session = proton.start("profile", hook="triton")
+kernel(a, a.clone())
+proton.finalize(session)"""
+    environment = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert '"add_into_kernel"' in (tmp_path / "profile.hatchet").read_text()
 
 
 @needs_hopper
