@@ -161,12 +161,9 @@ def grow(a: Floats, factor: T.float32):
 
 @T.function
 def shift(a: Floats, count: T.int32):
-    remaining: T.int32 = count
-    while remaining > 0:
-        step: T.let = remaining
+    for step in range(count):
         with T.device_entry(launch=launch(n, 1)):
             a[T.cuda.block_idx("x")] += T.cast(step, "float32")
-        remaining //= 2
 
 
 @pytest.mark.gpu
@@ -182,4 +179,4 @@ def test_one_program_of_stocks_gives_the_same_through_either_backend(backend):
         module["grow"](a, -1.0)
     with pytest.raises(TypeError):
         module["grow"](a.double(), 1.0)
-    assert a.tolist() == [3 * i + 5 + 2 + 1 for i in range(8)]
+    assert a.tolist() == [3 * i + 10 for i in range(8)]

@@ -143,14 +143,17 @@ class Explicit:
         T.cuda.atomic_add(out, T.cast(amount, "int32"))
 
     @T.function
-    def main(out: T.Tensor((1,), "int32"), blocks: T.int32):
-        T.call_ffi_kernel("add", out.data, 1, blocks, 8, 2, 64, launch_params=TAGS)
-        T.call_ffi_kernel("add", out.data, -100, launch=Config(grid=2, block=3))
-        T.call_packed("add", out.data, 10_000, 1, 1, 1, 0)
+    def main(out: T.Tensor((1,), "int32"), blocks: T.int32, by_fields: T.int32):
+        T.call_ffi_kernel("add", out.data, T.int64(1), blocks, 8, 2, 64, launch_params=TAGS)
+        if by_fields != 0:
+            T.call_ffi_kernel("add", out.data, -100, launch=Config(grid=2, block=3))
+        T.call_packed("add", out.data, T.int64(10_000), 1, 1, 1, 0)
 
 
 @needs_hopper
-def test_explicit_launches_by_tags_by_fields_and_by_call_packed():
+@pytest.mark.parametrize("by_fields", [0, 1])
+def test_explicit_launches_by_tags_by_fields_and_by_call_packed(by_fields):
+    """Stock launches such a kernel only by the tags that it declares."""
     out = torch.zeros(1, dtype=torch.int32)
-    harness.run_both(Explicit, out, 3)
-    assert out.item() == 3 * 16 - 600 + 10_000
+    (harness.run if by_fields else harness.run_both)(Explicit, out, 3, by_fields)
+    assert out.item() == 3 * 16 - 600 * by_fields + 10_000
