@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterator
 
 from tirx_triton import deep, frontend
 from tirx_triton.frontend import fingerprint, ir
@@ -44,9 +45,7 @@ def start(
     key = _key(fingerprint.of_source(source), mode, arch, fallback)
     if hit := _cached(key):
         return hit
-    with ThreadPoolExecutor(1) as background:
-        if key is not None and "tirx_triton.pipeline" not in sys.modules:
-            background.submit(_import_compiler)  # TIRx's passes release the GIL
+    with _importing_compiler() if key else contextlib.nullcontext():
         program = frontend.read(source, arch, default_arch=default_arch)
     if key is None or fingerprint.has_include_paths(program):
         key = _key(fingerprint.of_program(program), mode)
@@ -59,10 +58,22 @@ def start(
     return functools.partial(_finish, program, key)
 
 
-def _import_compiler() -> None:
-    """What only a miss needs. A failure shows when the module is imported for use."""
-    for module in ("pipeline", "iket.prepare", "runtime.host.translate"):
-        importlib.import_module(f"tirx_triton.{module}")
+@contextlib.contextmanager
+def _importing_compiler() -> Iterator[None]:
+    """Import what only a miss needs while TIRx's passes run, which release the GIL."""
+
+    def work() -> None:
+        with contextlib.suppress(Exception):  # it shows when the module is imported for use
+            for module in ("pipeline", "iket.prepare", "runtime.host.translate"):
+                importlib.import_module(f"tirx_triton.{module}")
+
+    with contextlib.ExitStack() as stack:
+        if "tirx_triton.pipeline" not in sys.modules:
+            with contextlib.suppress(RuntimeError):  # no thread starts while Python exits
+                thread = threading.Thread(target=work, name="tirx_triton imports")
+                thread.start()
+                stack.callback(thread.join)
+        yield
 
 
 def _key(digest: str | None, *settings: object) -> str | None:
