@@ -9,28 +9,22 @@ from __future__ import annotations
 import importlib
 from collections.abc import Callable
 
-from tirx_triton.errors import CompileError
 from tirx_triton.frontend import ir
+from tirx_triton.frontend.distributions import APACHE_TVM, STANDALONE, package_of
 from tirx_triton.frontend.reader import Reader
 
 # The top-level package of a distribution -> the module whose READER reads it.
 _READERS = {
-    "tvm_tirx": "tirx_triton.frontend.standalone",
-    "tvm": "tirx_triton.frontend.apache_tvm",
+    STANDALONE: "tirx_triton.frontend.standalone",
+    APACHE_TVM: "tirx_triton.frontend.apache_tvm",
 }
 
 
 def reader_for(source: object) -> type[Reader]:
     """The reader for the distribution that `source` belongs to."""
-    for cls in type(source).__mro__:
-        module = _READERS.get(cls.__module__.partition(".")[0])
-        if module is not None:
-            reader: type[Reader] = importlib.import_module(module).READER
-            return reader
-    raise CompileError(
-        f"expected a TIRx function or module, got {type(source).__name__}; "
-        "is the @T.function decorator missing?"
-    )
+    module = importlib.import_module(_READERS[package_of(source).__name__])
+    reader: type[Reader] = module.READER
+    return reader
 
 
 def read(source: object, arch: str | None = None, *, default_arch: Callable[[], str]) -> ir.Program:

@@ -10,6 +10,7 @@ from typing import Any
 from tirx_triton import deep
 from tirx_triton.frontend import ir
 from tirx_triton.frontend.distributions import STANDALONE, package_of
+from tirx_triton.frontend.templates import as_module
 
 # Text of a serialised or printed function that hides part of its meaning: the bits of a NaN, a
 # header of the user's own, or an object that has no printed form.
@@ -53,8 +54,8 @@ def _printed(source: Any, settings: list[Any]) -> str | None:
     import tvm
     import tvm_ffi
 
-    if not isinstance(source, tvm.tirx.PrimFunc | tvm.IRModule):
-        return None
+    functions = as_module(source, tvm.tirx.PrimFunc, tvm.IRModule).functions
+    located = (tvm.tirx.PrimFunc, tvm.tirx.Stmt, tvm.ir.Call)
     spans: list[object] = []
 
     def visit(node: Any) -> object:
@@ -62,9 +63,7 @@ def _printed(source: Any, settings: list[Any]) -> str | None:
         # Users register their own Python code to expand these.
         return tvm_ffi.VisitInterrupt() if isinstance(node, tvm.tirx.TilePrimitiveCall) else None
 
-    functions = dict(source.functions) if isinstance(source, tvm.IRModule) else {None: source}
-    for name in sorted(functions, key=lambda var: var and var.name_hint):
-        located = (tvm.tirx.PrimFunc, tvm.tirx.Stmt, tvm.ir.Call)
+    for name in sorted(functions, key=lambda var: var.name_hint):
         if tvm_ffi.structural_walk(functions[name], (located, visit)) is not None:
             return None
     flags = sorted(item for item in os.environ.items() if item[0].startswith("TVM_CUDA_"))
