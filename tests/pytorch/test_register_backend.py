@@ -99,6 +99,7 @@ def test_an_unchanged_program_with_tirxs_own_tensors(tmp_path):
         executable = tirx.compile(axpy, target="cuda")
     executable(x, y, 2.0)
     assert isinstance(executable, tirx_triton.Kernel)
+    assert y.numpy().tolist() == [3] * 100
     executable.export_library(str(tmp_path / "axpy.so"))
     tvm_tirx.runtime.load_module(str(tmp_path / "axpy.so"))(x, y, 4.0)
     assert y.numpy().tolist() == [7] * 100
