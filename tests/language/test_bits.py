@@ -1,9 +1,11 @@
 """Integer operations give their bits, whatever LLVM knows of their operands."""
 
+from itertools import product
+
 import harness
 import numpy as np
 import pytest
-from elementwise import FLOATS, assert_equal, edges, evaluate, numpy_dtype, pairs
+from elementwise import FLOATS, assert_equal, edges, evaluate, kernel, numpy_dtype, pairs
 from tvm_tirx.ir import const
 from tvm_tirx.script import tirx as T
 
@@ -140,3 +142,58 @@ def test_a_division_by_zero_spoils_only_its_own_result(dtype):
     remainder = np.fmod(a, b)
     expected = np.where(b == 0, np.array(77, dtype), [(a - remainder) // b, remainder])
     assert_equal(out, [*expected, a * 0])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+def test_narrow_results_wrap_before_their_next_use(dtype):
+    """ptxas keeps them in 32 bits, and must cut off what overflowed before it reads those."""
+    a, b = pairs(dtype)
+    factor = 3 if dtype.startswith("u") else -3
+    steps = {
+        lambda x, y: T.abs(x): abs(a),
+        lambda x, y: held(0, dtype) - x: -a,
+        lambda x, y: ~x: ~a,
+        lambda x, y: x + y: a + b,
+        lambda x, y: x - y: a - b,
+        lambda x, y: T.abs(held(x - y, dtype)): abs(a - b),
+        lambda x, y: x * y: a * b,
+        lambda x, y: x * held(factor, dtype): a * factor,
+        lambda x, y: x << held(3, dtype): a << 3,
+    }
+    uses = {
+        lambda z, y: z: lambda z: z,
+        lambda z, y: T.cast(z, "float32"): lambda z: z,
+        lambda z, y: z < y: lambda z: z < b,
+        lambda z, y: z >> held(1, dtype): lambda z: z >> 1,
+        lambda z, y: z // held(3, dtype): lambda z: z // 3,
+        lambda z, y: T.max(z, y): lambda z: np.maximum(z, b),
+    }
+
+    def case(step, use):
+        return lambda x, y: T.cast(use(held(step(x, y), dtype), y), "int32")
+
+    actual = evaluate(harness.run, [case(*pair) for pair in product(steps, uses)], a, b, "int32")
+    assert_equal(actual, [use(z) for z, use in product(steps.values(), uses.values())])
+
+
+def test_the_least_int16_is_its_own_negation_after_widening():
+    def widened(operation):
+        return lambda x, y: T.cast(held(operation(x, y), "int16"), "int32")
+
+    cases = [lambda x, y: T.abs(x), lambda x, y: held(0, "int16") - x, lambda x, y: y - x]
+    cases = [widened(case) for case in cases]
+    a, b = pairs("int16")
+    assert_equal(evaluate(harness.run, cases, a, b, "int32"), [abs(a), -a, b - a])
+    # The emulator cannot see a fault of ptxas.
+    ptx = harness.compile(kernel(cases, "int16", "int32", len(a), None)).asm["ptx"]
+    assert not {"abs.s16", "neg.s16", "sub.s16"} & set(harness.instructions(ptx))
+
+
+def test_tirx_takes_the_two_zeros_for_equal_in_both_backends():
+    def choose(zero):
+        return lambda x, y: T.Select(x > y, T.float32(0.0), zero())
+
+    cases = [choose(lambda: T.float32(-0.0)), choose(lambda: held(T.float32(-0.0), "float32"))]
+    a, b = np.arange(64, dtype="f4"), np.full(64, 9, "f4")
+    for run in (harness.run, harness.run_stock):
+        assert_equal(evaluate(run, cases, a, b), [a * 0, np.where(a > b, 0.0, -0.0)])

@@ -12,6 +12,14 @@ _HEADER = re.compile(r"(?m)^\.version .*\n\.target .*\n\.address_size 64\n")
 _FILE_NAME = re.compile(r"(?m)^\t\.file\s.*")
 _FILE = re.compile(r'(?m)^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)"')
 _ESCAPE = re.compile(r"\\(.)")
+# ptxas 12 takes the negation of an int16 never to wrap, so -(-32768) widens to +32768. To it, any
+# subtraction from what proves to be zero is a negation. It gets these other spellings right.
+_OPERAND = r"\s*([-%\w$]+)\s*"
+_WRAPPING_SPELLINGS = {
+    re.compile(rf"abs\.s16\s{_OPERAND},{_OPERAND};"): r"sad.s16 \1, \2, 0, 0;",
+    re.compile(rf"neg\.s16\s{_OPERAND},{_OPERAND};"): r"mul.lo.s16 \1, \2, -1;",
+    re.compile(rf"sub\.s16\s{_OPERAND},{_OPERAND},{_OPERAND};"): r"mad.lo.s16 \1, \3, -1, \2;",
+}
 
 
 def finish(ptx: str, version: int, arch: str, prelude: str) -> str:
@@ -26,6 +34,8 @@ def finish(ptx: str, version: int, arch: str, prelude: str) -> str:
         # LLVM repeats it as it is in the comment of each `.loc`, and ptxas 12 reads only ASCII.
         if not (name.isascii() and name.isprintable()):
             code = code.replace(f" {name}:", f" {name!a}:")
+    for instruction, spelling in _WRAPPING_SPELLINGS.items():
+        code = instruction.sub(spelling, code)
     return ptx[: header.start()] + directives + prelude + code
 
 
