@@ -112,6 +112,8 @@ class Writer:
         value = self.literal(dtype)
         if self.chance(0.6):
             other = self.literal(dtype) if self.chance(0.7) else self.variable(dtype)
+            if {value, other} == {f"T.{dtype}(0.0)", f"T.{dtype}(-0.0)"}:  # equal, to TIRx
+                other = self.define(dtype, other)
             value = f"T.Select({self.comparison()}, {value}, {other})"
         name = self.define(dtype, value)
         del self.unread[name]
