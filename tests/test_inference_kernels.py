@@ -1,5 +1,6 @@
 """The inference kernels against PyTorch and stock, at sizes that end inside a tile."""
 
+import contextlib
 import warnings
 
 import harness
@@ -13,9 +14,10 @@ from benchmarks import inference
 pytestmark = pytest.mark.skipif(harness.ARCH != "sm_90a", reason="needs Hopper, or no GPU")
 
 CPU = torch.device("cpu")
+DEVICE = torch.device("cuda") if harness.HAS_GPU else CPU
 FP8_CONFIGS = [*fp8_gemm.fast_fp8_gemm.configs, *fp8_gemm.precise_fp8_gemm.configs]
 # The emulator takes one config of each kind, and a GPU all of them.
-LINEAR_KINDS = ({"WIDTH": 16, "SPLIT": 4}, {"WIDTH": 128, "SPLIT": 1}, {"WIDTH": 224, "CLUSTER": 2})
+LINEAR_KINDS = ({"SPLIT": 4}, {"FEATURES": 48}, {"FEATURES": 96}, {"FEATURES": 224})
 LINEAR_CONFIGS = [
     config
     for config in linear.CONFIGS
@@ -44,7 +46,7 @@ def _seed():
     torch.manual_seed(0)
 
 
-@pytest.mark.parametrize("config", FP8_CONFIGS[:: 1 if harness.HAS_GPU else 3], ids=label)
+@pytest.mark.parametrize("config", FP8_CONFIGS[:: 1 if harness.HAS_GPU else 5], ids=label)
 def test_fp8_gemm(config):
     arguments = fp8_gemm.make_problem(150, 328, 656, CPU)
     result = run_and_check(fp8_gemm.fp8_gemm.specialize(BLOCKS=2, **config.kwargs), arguments)
@@ -64,7 +66,7 @@ def test_only_the_precise_fp8_gemm_keeps_a_long_sum():
 
 @pytest.mark.parametrize("config", LINEAR_CONFIGS, ids=label)
 def test_linear(config):
-    tokens = 19 if config.kwargs["WIDTH"] == 16 else 150
+    tokens = 19 if config.kwargs["TOKENS"] == 16 else 150
     x, weight, _ = arguments = hopper_gemm.make_problem(tokens, 264, 328, CPU)
     result = run_and_check(linear.linear.specialize(BLOCKS=2, **config.kwargs), arguments)
     torch.testing.assert_close(result, x.float() @ weight.float().T, rtol=2**-7, atol=1e-5 * 328)
@@ -91,7 +93,7 @@ def test_paged_decode_refuses_pages_that_split_a_run():
             lambda: fp8_gemm.make_problem(20, 136, 272, CPU),
         ),
         (
-            lambda: linear.linear.specialize(WIDTH=16, STAGES=6, SPLIT=2),
+            lambda: linear.linear.specialize(TOKENS=16, STAGES=6, SPLIT=2),
             lambda: hopper_gemm.make_problem(5, 136, 200, CPU),
         ),
         (
@@ -112,9 +114,9 @@ def test_stock_gives_the_same(function, problem):
 @pytest.mark.parametrize(
     "cases",
     [
-        lambda: inference.fp8_cases(CPU, [32]),
-        lambda: inference.linear_cases(CPU, [3], [(64, 64)]),
-        lambda: inference.decode_cases(CPU, 1, 32, [16]),
+        lambda: inference.fp8_cases(DEVICE, [32]),
+        lambda: inference.linear_cases(DEVICE, [3], [(64, 64)]),
+        lambda: inference.decode_cases(DEVICE, 1, 32, [16]),
     ],
     ids=["fp8", "linear", "decode"],
 )
@@ -125,7 +127,7 @@ def test_the_benchmark_checks_what_it_times(cases, monkeypatch, capsys):
     monkeypatch.setattr(inference.common, "time_sides", launch_once)
     monkeypatch.setattr(inference.stock, "available", lambda: False)
     case = next(cases())
-    with tirx_triton.emulation("sm_90a"):
+    with contextlib.nullcontext() if harness.HAS_GPU else tirx_triton.emulation("sm_90a"):
         inference.report([inference.measure(case)])
         assert "matches PyTorch" in capsys.readouterr().out
         case.expected.neg_()

@@ -13,7 +13,7 @@ from tvm_tirx.script import tirx as T
 
 import tirx_triton
 
-from .hopper_gemm import BLOCK_M, MMA_WARPS, K, M, N, Ring, round_to_pairs, walk_tiles
+from .hopper_gemm import BLOCK_M, MMA_WARPS, K, M, N, Ring, elements, round_to_pairs, walk_tiles
 
 FP8 = "float8_e4m3fn"
 TMA_LOAD_1D = "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes"
@@ -56,9 +56,10 @@ class ScaledRing(Ring):
         load(self.columns.ptr_to([0]), T.address_of(self.column_map), column, full)
         self.parity ^= 1
 
-    def wgmma(self, *operands: Any) -> None:
-        instruction = f"wgmma.mma_async.sync.aligned.m64n{self.block_n}k32.f32.e4m3.e4m3"
-        T.ptx[instruction](*operands, 1, 1)
+    def wgmma(self, total: Any, *operands: Any) -> None:
+        sums = elements(total, 0, int(total.shape[0]))
+        instruction = f"wgmma.mma_async.sync.aligned.m64n{2 * len(sums)}k32.f32.e4m3.e4m3"
+        T.ptx[instruction](*sums, *operands, 1, 1)
 
     @T.inline
     def finish_tile(self, pairs, total):
@@ -78,17 +79,28 @@ class ScaledRing(Ring):
 class PromotingRing(ScaledRing):
     """Hopper sums fp8 products in fewer bits than float32. This starts anew at each stage."""
 
+    @property
+    def pieces(self) -> int:
+        """Two sets of sums fit in registers for 192 columns. A wider tile goes half at a time."""
+        return 1 if self.block_n <= 192 else 2
+
     @T.inline
     def start_multiply(self, step, total, accumulate):
-        part = T.alloc_local((total.shape[0],), "float32")
-        Ring.start_multiply(self, step, part, False)
+        part = T.alloc_local((total.shape[0] // self.pieces,), "float32")
         if not accumulate:
             for i in T.unroll(total.shape[0]):
                 total[i] = 0.0
-        Ring.finish_multiply(self, step)
-        for i in T.unroll(total.shape[0]):
-            T.cuda.wgmma.noop_barrier(part[i])
-            total[i] += part[i]
+        for piece in T.unroll(self.pieces):
+            Ring.start_multiply(self, step, part, False, piece * (self.block_n // self.pieces))
+            if piece == self.pieces - 1:
+                Ring.finish_multiply(self, step)
+            else:
+                T.ptx.wgmma.wait_group.sync.aligned(0)
+            for i in T.unroll(part.shape[0]):
+                j = piece * part.shape[0] + i
+                T.cuda.wgmma.noop_barrier(part[i])
+                total[j] += part[i]
+                T.cuda.wgmma.noop_barrier(total[j])  # so the next piece can reuse the registers
 
     def finish_multiply(self, step: Any) -> None:
         """`start_multiply` has waited, because it adds the result."""
@@ -112,7 +124,9 @@ def fp8_gemm(
     row_map = describe_scales(row_scales, BLOCK_M)
     column_map = describe_scales(column_scales, BLOCK_N)
     ring = partial(ScaledRing if T.constexpr(FAST) else PromotingRing, row_map, column_map)
-    walk_tiles(a, b, c, ring, BLOCKS, BAND, CLUSTER, BLOCK_N, STAGES, "overlapped")
+    # Precise sums leave no registers in which to hold the previous tile.
+    epilogue = "overlapped" if T.constexpr(FAST) else "asynchronous"
+    walk_tiles(a, b, c, ring, BLOCKS, BAND, CLUSTER, BLOCK_N, STAGES, epilogue)
 
 
 def _tuned(fast: bool, *tiles: tuple[int, int]) -> Any:
@@ -124,9 +138,10 @@ def _tuned(fast: bool, *tiles: tuple[int, int]) -> Any:
     return tirx_triton.autotune(configs, key=["M", "N", "K"])(fp8_gemm)
 
 
-# As `use_fast_accum=True` and `False`. Two sets of sums leave room only for narrower tiles.
-fast_fp8_gemm = _tuned(True, (256, 4), (128, 6))
-precise_fp8_gemm = _tuned(False, (128, 6), (160, 5))
+# As `use_fast_accum=True` and `False`. The width decides how full the last wave of tiles is.
+_TILES = ((256, 4), (224, 4), (192, 4), (128, 6))
+fast_fp8_gemm = _tuned(True, *_TILES)
+precise_fp8_gemm = _tuned(False, *_TILES)
 
 
 def make_problem(m: int, n: int, k: int, device: torch.device) -> list[torch.Tensor]:
@@ -144,4 +159,4 @@ def expected(
 
 def tolerance(k: int, fast: bool) -> dict[str, float]:
     """For `make_problem`. Fast sums are truncated at every step, so their errors do not cancel."""
-    return {"rtol": 2**-7, "atol": k**0.5 * (2**-8 + fast * k * 2**-18)}
+    return {"rtol": 2**-7 + fast * k * 2**-19, "atol": k**0.5 * (2**-8 + fast * k * 2**-18)}

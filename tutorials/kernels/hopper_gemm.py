@@ -121,22 +121,21 @@ class Ring:
             T.ptx[TMA_LOAD](b_tile, T.address_of(b_map), k * self.block_k, column, full)
 
     @T.inline
-    def start_multiply(self, step, total, accumulate):
+    def start_multiply(self, step, total, accumulate, column=0):
         stage = step % self.stages
         a = matrix_descriptor(shared_address(self.a, stage, T.cuda.warpgroup_id() * 64, 0))
-        b = matrix_descriptor(shared_address(self.b, stage, 0, 0))
+        b = matrix_descriptor(shared_address(self.b, stage, column, 0))
         T.cuda.mbarrier_wait(self.full.ptr_to([stage]), step // self.stages & 1)
         T.ptx.wgmma.fence.sync.aligned()
         for i in T.unroll(4):
             along = T.uint64(2 * i)  # a wgmma is 32 bytes deep, and a descriptor counts 16
-            self.wgmma(
-                *elements(total, 0, self.block_n // 2), a + along, b + along, accumulate or i > 0
-            )
+            self.wgmma(total, a + along, b + along, accumulate or i > 0)
         T.ptx.wgmma.commit_group.sync.aligned()
 
-    def wgmma(self, *operands: Any) -> None:
-        instruction = f"wgmma.mma_async.sync.aligned.m64n{self.block_n}k16.f32.bf16.bf16"
-        T.ptx[instruction](*operands, 1, 1, 0, 0)  # neither operand is negated or transposed
+    def wgmma(self, total: Any, *operands: Any) -> None:
+        sums = elements(total, 0, int(total.shape[0]))
+        instruction = f"wgmma.mma_async.sync.aligned.m64n{2 * len(sums)}k16.f32.bf16.bf16"
+        T.ptx[instruction](*sums, *operands, 1, 1, 0, 0)  # neither operand is negated or transposed
 
     @T.inline
     def finish_multiply(self, step):

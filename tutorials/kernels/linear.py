@@ -21,12 +21,11 @@ from .hopper_gemm import (
     N,
     Ring,
     describe,
+    round_to_pairs,
     shared_address,
     walk_tiles,
 )
 
-FEATURES = BLOCK_M  # rows of the weight in a tile
-PITCH = FEATURES + 4  # of the sums in shared memory, so that a warp's stores meet 32 banks
 PREFETCH_256_BYTES = 3  # so that a row of the weight leaves DRAM in longer runs
 
 
@@ -39,80 +38,115 @@ def meet(blocks):
         T.cuda.cta_sync()
 
 
-@T.inline
-def add_up(sums, out, first_token, first_feature, split):
-    """A warp adds one token's sums from every block, in the order of their ranks."""
-    column = T.cuda.lane_id() * 4
-    total = T.alloc_local((4,), "float32")
-    parts = T.alloc_local((split, 4), "float32")
-    pairs = T.alloc_local((2,), "uint32")
-    remote = T.local_scalar("uint32")
-    mine = T.cuda.warp_id() * split + T.cuda.block_idx("x")
-    tokens = T.min(sums.shape[0], out.shape[0] - first_token)
-    for token in range(mine, tokens, (MMA_WARPS + 1) * split):
-        for rank in T.unroll(split):
-            T.ptx.mapa.shared__cluster.u32(
-                remote, shared_address(sums, token, column), T.uint32(rank)
-            )
-            T.ptx.ld.shared__cluster.v4.f32(*(parts[rank, i] for i in range(4)), remote)
-        for i in T.unroll(4):
-            total[i] = parts[0, i]
-            for rank in T.unroll(1, split):
-                total[i] += parts[rank, i]
-        for i in T.unroll(2):
-            T.ptx.cvt.rn.bf16x2.f32(pairs[i], total[2 * i + 1], total[2 * i])
-        if first_feature + column < out.shape[1]:
-            target = out.ptr_to([first_token + token, first_feature + column])
-            T.ptx.st.global_.v2.b32(target, pairs[0], pairs[1])
+@T.meta_class
+class Sums:
+    """A block's part of a tile's sums, in shared memory: a row for each token.
+
+    wgmma takes 64 rows, but as few as 8 columns. So a tile of few tokens is computed `transposed`,
+    as weight @ x.T.
+    """
+
+    def __init__(self, pool: Any, tokens: int, features: int, split: int) -> None:
+        self.tokens, self.features, self.split = tokens, features, split
+        self.transposed = tokens != BLOCK_M
+        padding = 4 if self.transposed else 8  # so that a warp's stores meet 32 banks
+        self.values = pool.alloc((tokens, features + padding), "float32", align=16)
+        self.trips = -(-tokens * features // (MMA_WARPS * 32 * 4 * split))
+
+    @T.inline
+    def publish(self, total):
+        for i in T.unroll(total.shape[0] // 2):
+            row = T.cuda.warp_id() * 16 + i % 2 * 8 + T.cuda.lane_id() // 4
+            column = i // 2 * 8 + T.cuda.lane_id() % 4 * 2
+            if T.constexpr(self.transposed):
+                self.values[column, row] = total[2 * i]
+                self.values[column + 1, row] = total[2 * i + 1]
+            else:
+                pair = shared_address(self.values, row, column)
+                T.ptx.st.shared.v2.f32(pair, total[2 * i], total[2 * i + 1])
+
+    def place(self, trip: Any) -> tuple[Any, Any]:
+        """The token, and the first of four features, that this thread adds up."""
+        warp = (trip * MMA_WARPS + T.cuda.warp_id()) * self.split + T.cuda.block_idx("x")
+        index = (warp * 32 + T.cuda.lane_id()) * 4
+        return index // self.features, index % self.features
+
+    @T.inline
+    def add_up(self, out, first_token, first_feature):
+        """Fetch from every block before the first store, and add in the order of their ranks."""
+        parts = T.alloc_local((self.trips, self.split, 4), "float32")
+        total, pairs = T.alloc_local((4,), "float32"), T.alloc_local((2,), "uint32")
+        remote = T.local_scalar("uint32")
+        for trip in T.unroll(self.trips):
+            token, feature = self.place(trip)
+            local = shared_address(self.values, T.min(token, self.tokens - 1), feature)
+            for rank in T.unroll(self.split):
+                T.ptx.mapa.shared__cluster.u32(remote, local, T.uint32(rank))
+                T.ptx.ld.shared__cluster.v4.f32(*(parts[trip, rank, i] for i in range(4)), remote)
+        for trip in T.unroll(self.trips):
+            for i in T.unroll(4):
+                total[i] = parts[trip, 0, i]
+                for rank in T.unroll(1, self.split):
+                    total[i] += parts[trip, rank, i]
+            round_to_pairs(pairs, total)
+            token, feature = self.place(trip)
+            y, x = first_token + token, first_feature + feature
+            if token < self.tokens and y < out.shape[0] and x < out.shape[1]:
+                T.ptx.st.global_.v2.b32(out.ptr_to([y, x]), pairs[0], pairs[1])
 
 
 @T.inline
-def split_k(x, weight, out, split, tokens, stages):
-    """wgmma always takes 64 rows, but as few as 8 columns. So this computes weight @ x.T."""
+def split_k(x, weight, out, split, tokens, features, stages):
+    T.static_assert(T.constexpr(BLOCK_M in (tokens, features)), "one side of a tile must be 128")
     assert out.shape[1] % 8 == 0, "N must be a multiple of 8"
-    weight_map = describe(weight, FEATURES, PREFETCH_256_BYTES)
+    weight_map = describe(weight, features, PREFETCH_256_BYTES)
     x_map = describe(x, tokens)
     T.device_entry(
         launch=T.cuda.LaunchConfig(
-            grid=(split, T.ceildiv(out.shape[0], tokens), T.ceildiv(out.shape[1], FEATURES)),
+            grid=(split, T.ceildiv(out.shape[0], tokens), T.ceildiv(out.shape[1], features)),
             block=MMA_WARPS * 32 + 32,
             cluster=(split, 1, 1),
         )
     )
     pool = SMEMPool()
-    sums = pool.alloc((tokens, PITCH), "float32", align=16)
+    sums = Sums(pool, tokens, features, split)
     pool.move_base_to(0)  # the stages are finished with before the sums are written
-    ring = Ring(pool, stages, tokens)
+    ring = Ring(pool, stages, tokens * features // BLOCK_M)
     T.static_assert(
-        T.constexpr(tokens * PITCH * 4 <= stages * (FEATURES + tokens) * 128),
+        T.constexpr(tokens * (features + 8) * 4 <= stages * (tokens + features) * 128),
         "the sums need more stages to lie in",
     )
     pool.commit()
+    if T.cuda.thread_idx("x") == MMA_WARPS * 32:
+        T.ptx.prefetch.tensormap(T.address_of(weight_map))
+        T.ptx.prefetch.tensormap(T.address_of(x_map))
     ring.initialise()
 
     # Every block takes as many steps, since TMA reads zeros beyond the end of K.
     steps = T.max(T.ceildiv(x.shape[1], BLOCK_K * split), 1)
-    first_token, first_feature = T.cuda.block_idx("y") * tokens, T.cuda.block_idx("z") * FEATURES
-    warp, lane = T.cuda.warp_id(), T.cuda.lane_id()
-    if warp == MMA_WARPS:
+    first_token, first_feature = T.cuda.block_idx("y") * tokens, T.cuda.block_idx("z") * features
+    if T.cuda.warp_id() == MMA_WARPS:
         if T.cuda.elect_sync():
             for step in T.serial(steps, unroll=False):
                 k = T.cuda.block_idx("x") * steps + step
-                ring.load(step, weight_map, x_map, first_feature, first_token, k)
+                if T.constexpr(sums.transposed):
+                    ring.load(step, weight_map, x_map, first_feature, first_token, k)
+                else:
+                    ring.load(step, x_map, weight_map, first_token, first_feature, k)
         T.cuda.warp_sync()
     else:
-        total = T.alloc_local((tokens // 2,), "float32")
+        total = T.alloc_local((ring.block_n // 2,), "float32")
         for step in T.serial(steps, unroll=False):
             ring.start_multiply(step, total, step > 0)
             ring.finish_multiply(step)
         T.ptx.bar.sync(T.uint32(1), MMA_WARPS * 32)
-        for i in T.unroll(tokens // 2):
-            token = i // 4 * 8 + lane % 4 * 2 + i % 2
-            sums[token, warp * 16 + i // 2 % 2 * 8 + lane // 4] = total[i]
+        sums.publish(total)
     meet(split)
-    add_up(sums, out, first_token, first_feature, split)
-    if T.constexpr(split > 1):
-        meet(split)  # a block's shared memory ends with it
+    if T.cuda.warp_id() < MMA_WARPS:
+        sums.add_up(out, first_token, first_feature)
+    if T.constexpr(split > 1):  # a block's shared memory ends with it
+        T.ptx.barrier.cluster.arrive.relaxed()
+        T.ptx.barrier.cluster.wait()
 
 
 @T.jit
@@ -121,30 +155,27 @@ def linear(
     weight: T.Tensor((N, K), "bfloat16"),
     out: T.Tensor((M, N), "bfloat16"),
     *,
-    WIDTH: T.constexpr,  # of a tile: tokens if K is split, and otherwise features
     STAGES: T.constexpr,
+    TOKENS: T.constexpr = BLOCK_M,  # rows of `out` in a tile
+    FEATURES: T.constexpr = BLOCK_M,  # and its columns
     SPLIT: T.constexpr = 0,  # the blocks that share out K, or 0 for the persistent kernel
-    CLUSTER: T.constexpr = 1,
     BLOCKS: T.constexpr = 132,
 ):
     if T.constexpr(SPLIT > 0):
-        split_k(x, weight, out, SPLIT, WIDTH, STAGES)
+        split_k(x, weight, out, SPLIT, TOKENS, FEATURES, STAGES)
     else:
-        walk_tiles(x, weight, out, Ring, BLOCKS, 8, CLUSTER, WIDTH, STAGES, "overlapped")
+        T.static_assert(T.constexpr(TOKENS == BLOCK_M), "other numbers of TOKENS need a SPLIT")
+        walk_tiles(x, weight, out, Ring, BLOCKS, 8, 1, FEATURES, STAGES, "overlapped")
 
 
-def _configs(width: int, stages: int, option: str, *values: int) -> list[Any]:
-    return [tirx_triton.Config({"WIDTH": width, "STAGES": stages, option: each}) for each in values]
-
-
+# The best config mostly makes just under one block for each SM. A split of more than two seldom
+# wins, unless N is small.
 CONFIGS = [
-    # Two of these fit on an SM, so a grid that does not divide evenly among the SMs is one wave.
-    *_configs(16, 6, "SPLIT", 1, 2, 4, 8),
-    *_configs(64, 4, "SPLIT", 2, 4),
-    *_configs(128, 3, "SPLIT", 2, 4),
-    *_configs(128, 6, "SPLIT", 1, 2, 4),
-    *_configs(256, 4, "SPLIT", 2),
-    *_configs(128, 6, "CLUSTER", 1, 2),
-    *(config for width in (192, 224, 256) for config in _configs(width, 4, "CLUSTER", 1, 2)),
+    tirx_triton.Config(dict(zip(("TOKENS", "FEATURES", "STAGES", "SPLIT"), row, strict=True)))
+    for row in (
+        *((16, 128, 12, 1), (16, 128, 6, 2), (16, 128, 4, 4), (64, 128, 8, 1), (64, 128, 4, 2)),
+        *((128, 48, 10, 1), (128, 64, 8, 2), (128, 96, 7, 2), (128, 112, 7, 1)),
+        *((128, 128, 6, 0), (128, 192, 4, 0), (128, 224, 4, 0), (128, 256, 4, 0)),
+    )
 ]
 tuned_linear = tirx_triton.autotune(CONFIGS, key=["M", "N", "K"])(linear)
