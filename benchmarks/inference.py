@@ -16,6 +16,7 @@ import torch
 from tutorials.kernels import fp8_gemm, hopper_gemm, linear, paged_decode
 from tutorials.kernels.bench import common, compare, lesson, stock
 
+ROUNDS = 300  # The fp8 GEMMs reach the power limit, and the clock takes many launches to settle.
 TOKENS = (16, 128, 512, 1000)
 WEIGHTS = ((4096, 4096), (6144, 4096), (14336, 4096), (4096, 14336))  # of an 8B Llama's layers
 
@@ -107,7 +108,7 @@ def measure(case: Case) -> compare.Result:
         out = case.arguments[-1].fill_(torch.nan)
         launch()
         common.check(f"{case.name}, {side}, {config}", out.float(), case.expected, **case.tolerance)
-    return compare.measure(case.name, case.work, case.unit, sides | case.peers)
+    return compare.measure(case.name, case.work, case.unit, sides | case.peers, ROUNDS)
 
 
 def report(results: Sequence[compare.Result]) -> None:
