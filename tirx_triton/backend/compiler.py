@@ -20,7 +20,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler as cuda
 
 from tirx_triton.backend import ptx_text, versions
-from tirx_triton.backend.llvm import facts, joins, remarks, symbols, syntax
+from tirx_triton.backend.llvm import facts, joins, remarks, rings, symbols, syntax
 from tirx_triton.ir.nodes import Dim3
 from tirx_triton.ir.options import Options
 
@@ -147,6 +147,7 @@ class Compiler:
         flushes = self.options.ftz and not keeps_denormals
         module = syntax.parse(self._run_pipeline(str(module), module.libraries, level))
         joins.keep_counters_uniform(module)
+        rings.keep_one_counter(module)
         symbols.export_again(module)
         facts.set_mode(module, versions.FLUSH_DENORMALS if flushes else "")
         return module
