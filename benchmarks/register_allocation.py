@@ -1,12 +1,15 @@
 """Time the tutorials' Hopper kernels with and without ptxas's --regAllocOptLevel=2.
 
-Run on an H100 or H200: python -m benchmarks.register_allocation
-The result depends on the ptxas, and so on the Triton that is installed.
+    python -m benchmarks.register_allocation build FOLDER       with each Triton; needs no GPU
+    python -m benchmarks.register_allocation time FOLDER ...    on an H100 or H200
+
+The result depends on the ptxas, and so on the Triton that builds.
 """
 
+import argparse
 import os
 from functools import partial
-from typing import Any
+from pathlib import Path
 from unittest import mock
 
 import torch
@@ -17,38 +20,48 @@ from tutorials.kernels import attention, hopper_gemm
 from tutorials.kernels.bench import common
 
 FLAGS = {"without": [], "with": ["--regAllocOptLevel=2"]}
-Sides = dict[str, common.Launch]
+SMS = 132
 
 
-def sides_of(function: Any, tensors: list[torch.Tensor]) -> Sides:
-    sides: Sides = {}
-    for name, flags in FLAGS.items():
-        uncached = mock.patch.dict(os.environ, TRITON_ALWAYS_COMPILE="1")
-        with uncached, mock.patch.object(versions, "PTXAS_FLAGS", flags):
-            sides[name] = partial(tirx_triton.compile(function, "sm_90a"), *tensors)
-    sides["without, again"] = sides["without"]  # shows the noise
-    return sides
+def build(folder: Path) -> None:
+    functions = {
+        "attention": attention.specialise(False, SMS),
+        "causal": attention.specialise(True, SMS),
+        "GEMM": list(hopper_gemm.steps(SMS).values())[-1],
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, function in functions.items():
+        for side, flags in FLAGS.items():
+            uncached = mock.patch.dict(os.environ, TRITON_ALWAYS_COMPILE="1")
+            with uncached, mock.patch.object(versions, "PTXAS_FLAGS", flags):
+                tirx_triton.compile(function, "sm_90a").save(folder / f"{name}.{side}")
 
 
-def problems() -> dict[str, Sides]:
+def time(folder: Path) -> None:
     device = torch.device("cuda")
-    sms = torch.cuda.get_device_properties().multi_processor_count
     heads = attention.make_inputs(4, 16, 8192, device)
     matrices = hopper_gemm.make_problem(4096, 4096, 4096, device)
-    return {
-        "attention": sides_of(attention.specialise(False, sms), heads),
-        "attention, causal": sides_of(attention.specialise(True, sms), heads),
-        "GEMM": sides_of(list(hopper_gemm.steps(sms).values())[-1], matrices),
-    }
-
-
-def report(prepared: dict[str, Sides]) -> None:
     rows = []
-    for name, sides in prepared.items():
+    for name, tensors in {"attention": heads, "causal": heads, "GEMM": matrices}.items():
+        kernels = {side: tirx_triton.load(folder / f"{name}.{side}") for side in FLAGS}
+        sides = {side: partial(kernel, *tensors) for side, kernel in kernels.items()}
+        sides["without, again"] = sides["without"]  # shows the noise
         seconds = common.time_sides(sides, rounds=60)
         rows.append([name, *(f"{seconds[side] * 1e6:.1f}" for side in sides)])
-    common.print_table(["µs", *next(iter(prepared.values()))], rows)
+    common.print_table([f"{folder.name}, µs", *sides], rows)
+
+
+def main() -> None:
+    commands = {"build": build, "time": time}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("command", choices=commands)
+    parser.add_argument("folders", nargs="+", type=Path)
+    options = parser.parse_args()
+    for folder in options.folders:
+        commands[options.command](folder)
 
 
 if __name__ == "__main__":
-    report(problems())
+    main()
