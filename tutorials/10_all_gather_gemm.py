@@ -7,7 +7,8 @@ needs all the rows. A collective followed by a GEMM leaves the tensor cores idle
 travel. Here one kernel sends its rows and multiplies whichever have arrived.
 
 With fewer GPUs than ranks, the ranks share a GPU and take turns on it. That gives the right
-result, and says nothing about speed.
+result, and says nothing about speed. With no GPU this only compiles the kernel. PyTorch's CUDA
+builds bring NVSHMEM; beside any other, run `pip install '.[nvshmem]'` in a clone.
 """
 
 import os
