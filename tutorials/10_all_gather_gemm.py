@@ -59,7 +59,8 @@ def symmetric(*shape: int, dtype: torch.dtype) -> torch.Tensor:
 # until all ranks have begun it, so none is more than one step ahead. Two halves of `gathered`,
 # used in turn, then keep a fast rank from overwriting what a slow one still reads.
 #
-# A kernel that waits is launched cooperatively, so its grid must fit the GPU at once.
+# A kernel that waits is launched cooperatively, so its grid must fit the GPU at once. If ptxas
+# warns that it serialises wgmma, the cause is NVSHMEM's functions that are called, not inlined.
 
 
 def main() -> None:
