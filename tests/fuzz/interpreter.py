@@ -237,9 +237,7 @@ class _Threads:
         """Programs add only integers, or floats so small and round that no sum is rounded."""
         memory, dtype, places = self.locate(address.args[0])
         term = reference.convert(self.rules, self.value(operand), dtype)
-        elements = memory.elements(dtype_of(dtype))
-        np.add.at(elements, places // elements.itemsize, self.among_active(term.data))
-        np.maximum.at(memory.doubt, places, self.among_active(term.doubt))
+        memory.add(Value(*map(self.among_active, term)), places, self.numbers[self.active])
 
     def update(self, name, address, *operands):
         """An atomic whose old value is used, on an element that is the thread's own."""

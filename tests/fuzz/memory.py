@@ -10,23 +10,33 @@ _NOBODY, _SEVERAL = -1, -2
 
 
 class _Accesses:
-    """Who has read and written each element. The same rule holds for threads and for blocks."""
+    """Who has read, written and added to each element. One rule holds for threads and blocks."""
 
     def __init__(self, size):
-        self._writers, self._readers = np.full((2, size), _NOBODY, "i4")
+        self._writers, self._readers, self._adders = np.full((3, size), _NOBODY, "i4")
 
     def read(self, places, who):
         _require_own(self._writers[places], who)
-        earlier = self._readers[places]
-        self._readers[places] = who
-        is_shared = (self._readers[places] != who) | ~_is_own(earlier, who)
-        self._readers[places[is_shared]] = _SEVERAL
+        _require_own(self._adders[places], who)
+        _share(self._readers, places, who)
 
-    def write(self, places, who):
+    def add(self, places, who):
         _require_own(self._writers[places], who)
         _require_own(self._readers[places], who)
+        _share(self._adders, places, who)
+
+    def write(self, places, who):
+        for marks in (self._writers, self._readers, self._adders):
+            _require_own(marks[places], who)
         self._writers[places] = who
         _require_own(self._writers[places], who)
+
+
+def _share(marks, places, who):
+    earlier = marks[places]
+    marks[places] = who
+    is_shared = (marks[places] != who) | ~_is_own(earlier, who)
+    marks[places[is_shared]] = _SEVERAL
 
 
 def _is_own(marks, who):
@@ -61,6 +71,13 @@ class Memory:
         self._by_block.write(places, threads // self._block_size)
         self.elements(value.data.dtype)[places // value.data.itemsize] = value.data
         self.doubt[places] = value.doubt
+
+    def add(self, term, places, threads):
+        """Atomically, so it races only with reads and writes."""
+        self._by_thread.add(places, threads)
+        self._by_block.add(places, threads // self._block_size)
+        np.add.at(self.elements(term.data.dtype), places // term.data.itemsize, term.data)
+        np.maximum.at(self.doubt, places, term.doubt)
 
     def elements(self, dtype):
         return self.data.view(dtype)

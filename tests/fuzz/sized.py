@@ -23,7 +23,7 @@ class Parameter(NamedTuple):
     alignment: int
     below: str | None = None  # the extent that its elements index
     factor: int = 1  # of each such element
-    is_counter: bool = False  # for atomics, whose races with other accesses the reference misses
+    is_counter: bool = False  # for atomics, which would nearly always race with an overlap
 
 
 class Sized(Writer):

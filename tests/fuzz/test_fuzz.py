@@ -55,6 +55,9 @@ def test_a_planted_fault_is_found_and_cut_down(monkeypatch):
     [
         ("a[0, i] = a[0, 31 - i]", "race"),
         ("a[0, i // 2] = a[1, i]", "race"),
+        ("T.cuda.atomic_add(T.address_of(a[0, 0]), a[1, i]); a[0, i] = a[1, i]", "race"),
+        ("T.cuda.atomic_add(T.address_of(a[0, 0]), a[1, i]); a[1, i] = a[0, i]", "race"),
+        ("T.cuda.atomic_add(T.address_of(a[0, 0]), a[0, i])", "race"),
         ("a[0, i + 1] = a[1, i]", "out of range"),
         ("if a[0, i] * a[1, i] > T.float32(0): a[0, i] = a[1, i]", "left open"),
         ("if i < 5: T.cuda.cta_sync()", "only some threads"),
