@@ -12,7 +12,7 @@ import tvm_ffi
 from runtime.mock_driver import MockDriver, OnGpu
 
 import tirx_triton
-from tirx_triton.cache import entries
+from tirx_triton.cache import entries, files
 
 GET = kernels.get.specialize(SCOPE="warp")
 WORDS = [OnGpu(torch.zeros(kernels.WORDS, dtype=torch.int32)) for _ in range(3)]
@@ -79,6 +79,15 @@ def test_a_module_is_registered_once_and_stays_loaded(driver, host, origin, tmp_
     del kernel
     gc.collect()
     assert unloads.value == before
+
+
+@pytest.mark.parametrize("version", range(2, files.VERSION + 1))
+def test_a_kernel_that_a_release_saved_is_registered(driver, host, version):
+    kernel = tirx_triton.load(Path(__file__).parents[1] / f"stored/v{version}/nvshmem.tirx")
+    host.version[:] = kernel._artifact.binaries["nvshmem_kernel"].nvshmem_version
+    driver.know(kernel)(OnGpu(torch.zeros(2, dtype=torch.int32)))
+    assert host.registrations.value == len(driver.launches) == 1
+    assert host.module.value == kernel.device_kernels["nvshmem_kernel"].module
 
 
 def test_a_kernel_without_nvshmem_is_not_registered(driver, host):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from pathlib import Path
 
 from tirx_triton import driver
 from tirx_triton.cache import saved
@@ -46,8 +47,8 @@ def load(path: str | os.PathLike[str]) -> Kernel:
 
     Raises ValueError if the file is damaged, or has a format newer than this release reads.
     """
-    record = saved.read(path)
+    record = saved.decode(Path(path).read_bytes(), path)
     try:
-        return Kernel(saved.for_this_triton(record.artifact), record.function)
+        return Kernel(record.artifact, record.function)
     except (CompileError, KeyError, TypeError, ValueError) as error:
-        raise ValueError(f"{path} holds no kernel that this release can run: {error}") from error
+        raise saved.unusable(path, error) from error

@@ -1,7 +1,7 @@
 """Versioned, checksummed files of JSON, and dataclasses as JSON values.
 
-A file is MAGIC, VERSION as four little-endian bytes, the SHA-256 of the rest, and then JSON that
-zlib has compressed. Reading one runs no code from it.
+A file is MAGIC, VERSION as four little-endian bytes, a checksum, and then JSON that zlib has
+compressed. Reading one runs no code from it.
 """
 
 from __future__ import annotations
@@ -22,14 +22,19 @@ _T = TypeVar("_T")
 
 MAGIC = b"TIRXTRTN"
 # Raise it for any change that an older reader would misread, the host program's included.
-VERSION = 2
+VERSION = 3
 _DIGEST_START = len(MAGIC) + 4
 _BODY_START = _DIGEST_START + hashlib.sha256().digest_size
 
 
 def encode(record: object, compression: int = 9) -> bytes:
     body = zlib.compress(json.dumps(_to_json(record)).encode(), compression)
-    return MAGIC + VERSION.to_bytes(4, "little") + hashlib.sha256(body).digest() + body
+    return MAGIC + VERSION.to_bytes(4, "little") + _checksum(VERSION, body) + body
+
+
+def _checksum(version: int, body: bytes) -> bytes:
+    covered = version.to_bytes(4, "little") if version >= 3 else b""
+    return hashlib.sha256(covered + body).digest()
 
 
 def write(path: Path, record: object, *, durable: bool) -> None:
@@ -69,7 +74,7 @@ def decode(data: bytes, kind: type[_T], path: Path | str) -> _T:
             "upgrade tirx_triton, or save the kernel again with this release"
         )
     body = data[_BODY_START:]
-    if version < 1 or hashlib.sha256(body).digest() != data[_DIGEST_START:_BODY_START]:
+    if version < 1 or _checksum(version, body) != data[_DIGEST_START:_BODY_START]:
         raise ValueError(f"{path} is damaged: its checksum does not match")
     try:
         record: _T = _from_json(json.loads(zlib.decompress(body)), kind)

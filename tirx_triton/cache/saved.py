@@ -9,7 +9,12 @@ from pathlib import Path
 from tirx_triton.backend.binary import Binary
 from tirx_triton.cache import files
 from tirx_triton.cache.artifact import Artifact
+from tirx_triton.errors import CompileError
+from tirx_triton.host import format
 from tirx_triton.ir.options import Options
+from tirx_triton.tracing import records
+
+_EARLIER_HOOKS = {1: "tirx_triton.iket.before_launch", 2: "tirx_triton.passes.iket.before_launch"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,11 +27,31 @@ def save(artifact: Artifact, function: str | None, path: str | os.PathLike[str])
     files.write(Path(path), SavedKernel(artifact, function), durable=True)
 
 
-def read(path: str | os.PathLike[str]) -> SavedKernel:
-    return files.read(Path(path), SavedKernel)
+def decode(data: bytes, origin: str | os.PathLike[str]) -> SavedKernel:
+    """What any release saved, in the form that this one runs. `origin` is for errors."""
+    record = files.decode(data, SavedKernel, os.fspath(origin))
+    try:
+        _migrate(record.artifact.host)
+        return dataclasses.replace(record, artifact=_for_this_triton(record.artifact))
+    except (CompileError, KeyError, TypeError, ValueError) as error:
+        raise unusable(origin, error) from error
 
 
-def for_this_triton(artifact: Artifact) -> Artifact:
+def unusable(origin: str | os.PathLike[str], error: Exception) -> ValueError:
+    return ValueError(f"{origin} holds no kernel that this release can run: {error}")
+
+
+def _migrate(host: format.HostProgram) -> None:
+    """Later versions only add instructions, but each of the first two named the tracer anew."""
+    if (hook := _EARLIER_HOOKS.get(host["version"])) is None:
+        return
+    for function in host["functions"].values():
+        for step in function["code"]:
+            if step["op"] == "call_packed" and step["texts"][:1] == [hook]:
+                step["texts"][0] = records.HOOK
+
+
+def _for_this_triton(artifact: Artifact) -> Artifact:
     """A cubin suits any Triton's launcher, but each version expects its own metadata fields."""
     binaries = {name: _with_metadata(binary) for name, binary in artifact.binaries.items()}
     variants = {

@@ -39,7 +39,7 @@ from __future__ import annotations
 
 from typing import Any, Literal, NotRequired, TypedDict
 
-VERSION = 2  # which only adds to version 1
+VERSION = 3  # cache/saved.py migrates the earlier ones
 
 ParamKind = Literal["tensor", "scalar", "pointer", "tensor_map", "none"]
 # "maybe": its address goes somewhere that we cannot follow, such as into the user's CUDA C++.

@@ -235,5 +235,6 @@ _core.keep_call_slot(Kernel)
 
 
 def _unpickle(data: bytes) -> Kernel:
-    record = files.decode(data, saved.SavedKernel, "a pickled kernel")
-    return Kernel(saved.for_this_triton(record.artifact), record.function)
+    """Pickles hold this function's name and module."""
+    record = saved.decode(data, "a pickled kernel")
+    return Kernel(record.artifact, record.function)

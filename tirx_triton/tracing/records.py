@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 VERSION = 1  # of all that is here, since compiled kernels are saved with it
-HOOK = "tirx_triton.passes.iket.before_launch"  # the packed function that a host program calls
+HOOK = "tirx_triton.trace"  # the packed function that a host program calls; saved kernels hold it
 
 WARP = 32
 OTHER_LANES_SHIFT = 4  # lanes 1 to 31 each have room for 1/16 as many events as lane 0

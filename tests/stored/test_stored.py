@@ -1,0 +1,131 @@
+"""What each release saved still opens and runs. NVSHMEM's kernel is in with_mock_nvshmem.py."""
+
+import json
+import pickle
+from pathlib import Path
+
+import harness
+import pytest
+import stored_kernels
+import torch
+import tvm_ffi
+
+import tirx_triton
+from tirx_triton.cache import files
+
+HERE = Path(__file__).parent
+
+
+def since(first):
+    return pytest.mark.parametrize("version", range(first, files.VERSION + 1))
+
+
+def load(version, name):
+    path = HERE / f"v{version}" / f"{name}.tirx"
+    assert path.read_bytes()[8] == version
+    return tirx_triton.load(path)
+
+
+def run(kernel, *args):
+    """The fixtures are for sm_90a."""
+    return harness.run(kernel, *args) if harness.ARCH == "sm_90a" else kernel.emulate(*args)
+
+
+def assert_traces(kernel, folder):
+    x = torch.zeros(32)
+    run(kernel, x)
+    with tirx_triton.trace() as trace:
+        run(kernel, x)
+    assert x.tolist() == [2] * 32
+    assert [(each.name, each.payload) for each in trace.ranges] == [("add", 7)]
+    assert [(each.name, each.file) for each in trace.marks] == [("done", "stored_kernels.py")]
+    trace.save(folder / "trace.json")
+    assert json.loads((folder / "trace.json").read_text())["otherData"]["version"] == 1
+
+
+@since(1)
+def test_tracing(version, tmp_path):
+    kernel = load(version, "tracing")
+    assert_traces(kernel, tmp_path)
+    with pytest.raises(ValueError, match="iket"):
+        tirx_triton.export_cuda_host(kernel)
+    kernel.save(tmp_path / "again.tirx")
+    assert_traces(tirx_triton.load(tmp_path / "again.tirx"), tmp_path)
+
+
+@since(1)
+def test_tensor_map(version):
+    x, corner = torch.randn(4, 32), torch.zeros(2, 16)
+    run(load(version, "tensor_map"), x, corner)
+    assert torch.equal(corner, x[:2, :16])
+
+
+@since(1)
+def test_workspace_in_a_host_loop(version):
+    kernel, x = load(version, "workspace"), torch.arange(5.0)
+    run(kernel, x, 3)
+    assert x.tolist() == [4, 3, 2, 1, 0]
+    with pytest.raises(RuntimeError, match="times is negative"):
+        run(kernel, x, -1)
+
+
+@since(1)
+def test_packed_call(version):
+    def total(x, root, text):
+        return int(torch.from_dlpack(x).sum() * root) + len(text)
+
+    x = torch.ones(5)
+    tvm_ffi.register_global_func("stored.total", total)
+    try:
+        run(load(version, "packed_call"), x, 9.0)
+    finally:
+        tvm_ffi.remove_global_func("stored.total")
+    assert x[0] == 19
+
+
+@since(1)
+def test_cuda_cpp(version):
+    x = torch.arange(32.0)
+    run(load(version, "cuda_cpp"), x)
+    assert torch.equal(x, torch.arange(32.0) / 2)
+
+
+@since(2)
+def test_variants(version):
+    kernel, chosen = load(version, "variants"), set()
+    for size, period in [(2**18, 4), (2**18, 3)]:
+        args = (x := torch.arange(float(size)), y := torch.zeros(size), period)
+        run(kernel, *args)
+        assert torch.equal(y, x % period)
+        chosen.add(kernel.asm_for(*args)["ptx"])
+    assert len(chosen - {kernel.asm["ptx"]}) == 2
+
+
+@since(2)
+def test_triton_callees(version):
+    x = torch.arange(64, dtype=torch.int32)
+    run(load(version, "callees"), x)
+    assert torch.equal(x, torch.arange(64).square().cumsum(0).int())
+
+
+@pytest.mark.parametrize(("version", "extra"), [(1, ()), (2, (4,))])
+def test_axpy(version, extra):
+    y = torch.ones(100)
+    run(load(version, "axpy"), torch.ones(100), y, 2.0, *extra)
+    assert y.tolist() == [3] * 100
+
+
+@pytest.fixture(scope="module")
+def operator():
+    return tirx_triton.custom_op("stored::add_one", load(files.VERSION, "tracing"))
+
+
+@since(2)
+def test_pickles(version, operator, tmp_path):
+    held = pickle.loads((HERE / f"v{version}" / "objects.pickle").read_bytes())
+    assert held["named"] is stored_kernels.named and held["operator"] is operator
+    assert_traces(held["kernel"], tmp_path)
+    x, y = torch.zeros(32), torch.zeros(32)
+    held["jit"].emulate(x, VALUE=2.0)
+    held["autotune"].emulate(y)
+    assert (x + y).tolist() == [5] * 32
