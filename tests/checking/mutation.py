@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import tirx_triton
-from tirx_triton.emulator.syntax import Source
+from tirx_triton.ptx.syntax import Source
 
 _FAMILIES = {
     "barrier": r"bar\.|barrier\.",

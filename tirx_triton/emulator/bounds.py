@@ -1,10 +1,11 @@
 """The global memory that each instruction of a launch may access."""
 
+from tirx_triton.ptx.scalars import Array
+
 from . import ram
 from .memory import Memory, Region, RegionIndex
 from .origins import Origins
 from .program import Program, Step
-from .scalars import Array
 
 
 class Bounds:

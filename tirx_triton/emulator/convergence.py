@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from .decoder import Reader
 from .errors import Fault
 from .program import Action
-from .scalars import Array
 from .wave import WARP, Threads
 
 Body = Callable[[Threads], None]

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from tirx_triton.ptx.operands import Group, Literal, Name, Operand, parse_operand, parse_operands
+from tirx_triton.ptx.scalars import DTYPES, Array, bits_dtype
+
 from .errors import Fault, unmodelled
 from .in_flight import WgmmaGroups
 from .observer import Order
-from .operands import Group, Literal, Name, Operand, parse_operand, parse_operands
 from .program import Action, Program, Step, Symbol
-from .scalars import DTYPES, Array, bits_dtype
 from .spaces import RANK_SHIFT, SPACES, WINDOWS
 from .special_registers import special_register
 from .wave import Threads

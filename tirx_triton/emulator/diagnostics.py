@@ -4,9 +4,9 @@ import linecache
 from math import prod
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.ptx.syntax import Source
 
 from .program import Step
-from .syntax import Source
 from .wave import Wave
 
 

@@ -15,7 +15,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from .scalars import Array, bits_dtype
+from tirx_triton.ptx.scalars import Array, bits_dtype
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
 

@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from .scalars import Array
+from tirx_triton.ptx.scalars import Array
+
 from .wave import WARP, Threads, Unit, Wave
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import DTYPES, Array, field
+
 from . import ram
 from .decoder import Instruction
 from .errors import Fault, unmodelled
 from .floats import FORMATS
 from .program import SHARED_START
-from .scalars import DTYPES, Array, field
 from .swizzle import CHUNK, Swizzle
 from .wave import WARP, Wave
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from .ram import Buffer
-from .scalars import Array
 
 
 class Region(NamedTuple):

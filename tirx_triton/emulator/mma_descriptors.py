@@ -6,9 +6,10 @@ Every bit is either read or refused.
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tirx_triton.ptx.scalars import field
+
 from .errors import Fault, unmodelled
 from .matrices import SharedMatrix
-from .scalars import field
 from .swizzle import CHUNK, Swizzle
 
 _SMALL_FLOATS = {0: "e4m3", 1: "e5m2", 3: "e2m3", 4: "e3m2", 5: "e2m1"}

@@ -8,18 +8,19 @@ from math import prod
 import numpy as np
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.ptx.errors import Unreadable
+from tirx_triton.ptx.operands import Literal, Name, parse_operand
+from tirx_triton.ptx.scalars import DTYPES
+from tirx_triton.ptx.syntax import Function, Source, Variable
 
 from . import ram
 from .bounds import Bounds
 from .errors import Fault
 from .memory import Memory, Region
 from .observer import Observer
-from .operands import Literal, Name, parse_operand
 from .program import SHARED_START, Program, Symbol, lay_out
-from .scalars import DTYPES
 from .scheduler import Scheduler
 from .spaces import WINDOWS
-from .syntax import Function, Source, Variable
 from .wave import Dim3, Launch, Wave
 
 # A wave has about this many threads, but never fewer blocks than a GPU has multiprocessors:
@@ -32,7 +33,10 @@ class Module:
     """Parsed PTX. Its `.global` variables keep their values from one launch to the next."""
 
     def __init__(self, ptx: str) -> None:
-        self._source = Source(ptx)
+        try:
+            self._source = Source(ptx)
+        except Unreadable as error:
+            raise EmulationError(str(error)) from None
         self._programs: dict[str, Program] = {}
         self._running = threading.Lock()  # A program decodes its steps as it runs.
         variables = list(self._source.scope.variables.values())
@@ -108,7 +112,7 @@ class Module:
     def _initial_bytes(self, variable: Variable) -> bytes:
         try:
             values = [self._initial_value(text, variable.kind) for text in variable.initializer]
-        except Fault as fault:
+        except (Fault, Unreadable) as fault:
             raise EmulationError(f"in the initialiser of '{variable.name}': {fault}") from None
         if len(values) > variable.count:
             raise EmulationError(f"the initialiser of '{variable.name}' is longer than it is")

@@ -6,8 +6,9 @@ and each is cut to 13 bits after the point. Their sum is exact, and is then cut 
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from .floats import FORMATS
-from .scalars import Array
 
 _FRACTION_BITS = 13
 _OF_ZERO = -1000  # A zero takes no part in the alignment.

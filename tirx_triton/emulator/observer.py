@@ -7,7 +7,8 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .scalars import Array
+from tirx_triton.ptx.scalars import Array
+
 from .swizzle import Swizzle
 
 if TYPE_CHECKING:

@@ -5,9 +5,10 @@ import struct
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import align_up
+
 from . import ram
 from .errors import unmodelled
-from .scalars import align_up
 from .spaces import translate
 from .wave import Threads
 

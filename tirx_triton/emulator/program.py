@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tirx_triton.errors import EmulationError
-
-from .operands import Group, Name, parse_operands
-from .scalars import DTYPES, Array, align_up, bits_dtype
-from .syntax import Function, Scope, Source, Statement, Variable
+from tirx_triton.ptx.operands import Group, Name, parse_operands
+from tirx_triton.ptx.scalars import DTYPES, Array, align_up, bits_dtype
+from tirx_triton.ptx.syntax import Function, Scope, Source, Statement, Variable
 
 if TYPE_CHECKING:
     from .origins import Origins

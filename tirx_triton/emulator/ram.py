@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from .scalars import Array, bits_dtype
+from tirx_triton.ptx.scalars import Array, bits_dtype
 
 _FIRST_ADDRESS = 4096  # NumPy does not accept a null pointer.
 _ADDRESS_SPACE = np.asarray(

@@ -10,6 +10,7 @@ from collections import defaultdict
 import numpy as np
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.ptx.errors import Unreadable
 
 from . import instructions as instructions
 from .decoder import decode
@@ -112,6 +113,8 @@ class Scheduler:
                 if observer and selected:
                     observer.step(active)
                 stalled = step.action(active) if selected else None
+            except Unreadable as error:
+                raise error_at(wave, step, int(active.ids[0]), str(error)) from None
             except Fault as fault:
                 thread = int(active.ids[0]) if fault.thread is None else fault.thread
                 raise error_at(wave, step, thread, str(fault)) from None

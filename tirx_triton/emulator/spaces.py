@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from .errors import Fault
 from .program import SHARED_START
-from .scalars import Array
 from .wave import Threads
 
 # A generic address is a RAM address, or a window's base plus a 32-bit address in that space.

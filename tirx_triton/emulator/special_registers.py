@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from .program import SHARED_START
-from .scalars import Array
 from .wave import WARP, Threads, Wave, unflatten
 
 MULTIPROCESSORS = 132

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from .scalars import Array
+from tirx_triton.ptx.scalars import Array
 
 CHUNK = 16
 

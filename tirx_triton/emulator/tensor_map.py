@@ -7,9 +7,9 @@ from functools import lru_cache
 import numpy as np
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.ptx.scalars import Array, field
 
 from .errors import Fault, unmodelled
-from .scalars import Array, field
 from .swizzle import CHUNK, Swizzle
 
 MAP_BYTES = 128

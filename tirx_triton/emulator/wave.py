@@ -9,13 +9,14 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array, align_up
+
 from . import ram
 from .bounds import Bounds
 from .errors import Fault
 from .observer import Observer
 from .program import Program, Step
 from .ram import POISON, Buffer
-from .scalars import Array, align_up
 
 Dim3 = tuple[int, int, int]
 WARP = 32

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tirx_triton import _core
+from tirx_triton.ptx.scalars import Array
 
 from ..instructions.tensor_memory import CELL_BYTES, COLUMNS, LANES
 from ..memory import Region
@@ -14,7 +15,6 @@ from ..observer import Access
 from ..observer import Operation as Op
 from ..program import Step
 from ..ram import Buffer
-from ..scalars import Array
 from ..wave import Launch, Threads, Wave
 from . import ordering
 from .control_flow import is_polling

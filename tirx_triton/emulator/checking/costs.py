@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from ..observer import Operation
-from ..scalars import Array
 from .accesses import Accesses
 from .naming import Names
 from .report import Finding, Place, Traffic

@@ -9,12 +9,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from .. import ram
 from ..errors import Fault
 from ..instructions.tensor_memory import TensorMemory
 from ..observer import Observer
 from ..program import Step
-from ..scalars import Array
 from ..wave import Threads, Wave
 from .accesses import Accesses
 from .mistakes import Mistake, Party

@@ -6,9 +6,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from .. import dataflow
 from ..program import Program, Step
-from ..scalars import Array
 from ..wave import WARP, Threads, Wave
 from .mistakes import Mistake, Party, agent_of
 

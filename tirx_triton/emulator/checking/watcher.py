@@ -5,11 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tirx_triton._core import Clock
+from tirx_triton.ptx.scalars import Array
 
 from ..instructions.mbarrier import runs
 from ..observer import Access, BarrierObserver, Observer, Operation, Order
 from ..program import SHARED_START, Program, Step
-from ..scalars import Array
 from ..wave import MOST_THREADS, Threads, Wave
 from . import garbage
 from .accesses import Accesses

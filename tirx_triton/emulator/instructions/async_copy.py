@@ -4,12 +4,13 @@ from functools import partial
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import DTYPES, Array, join, split
+
 from .. import ram
 from ..decoder import SCOPES, Instruction, rule
 from ..in_flight import CommitGroups
 from ..observer import Access, Operation
 from ..program import Action
-from ..scalars import DTYPES, Array, join, split
 from ..spaces import check_resident, translate
 from ..wave import Threads
 from .atomics import OPERATIONS, combiner, update

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import DTYPES, FLOATS, Array, split
+
 from .. import ram
 from ..decoder import Instruction, rule
 from ..errors import unmodelled
 from ..floats import FORMATS
 from ..observer import Access, Operation
 from ..program import Action
-from ..scalars import DTYPES, FLOATS, Array, split
 from ..spaces import WINDOW_SHIFT, check_resident, translate
 from ..wave import Threads
 from .floating import extremum

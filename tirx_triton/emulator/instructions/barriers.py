@@ -5,10 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from ..decoder import Instruction, rule
 from ..errors import Fault
 from ..program import Action
-from ..scalars import Array
 from ..wave import MOST_THREADS, WARP, Threads, Unit, Wave
 
 # A thread's progress through a barrier. The hardware counts whole warps.

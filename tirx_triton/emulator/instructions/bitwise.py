@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import BITS, INTEGERS, Array, bits_dtype, join, split, width
+
 from ..decoder import Instruction, rule
 from ..program import Action
-from ..scalars import BITS, INTEGERS, Array, bits_dtype, join, split, width
 from ..wave import Threads
 
 LOGIC: dict[str, Callable[..., Array]] = {

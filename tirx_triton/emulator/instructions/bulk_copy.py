@@ -11,6 +11,9 @@ from functools import cache, partial
 
 import numpy as np
 
+from tirx_triton.ptx.operands import Group
+from tirx_triton.ptx.scalars import DTYPES, Array, join, split
+
 from .. import ram
 from ..convergence import one_by_one
 from ..decoder import Instruction, Reader, rule
@@ -19,9 +22,7 @@ from ..floats import FORMATS
 from ..in_flight import CommitGroups
 from ..memory import RegionIndex
 from ..observer import Access, Operation
-from ..operands import Group
 from ..program import SHARED_START, Action
-from ..scalars import DTYPES, Array, join, split
 from ..spaces import check_resident, translate
 from ..swizzle import CHUNK
 from ..tensor_map import MAP_BYTES, Box, TensorMap, decode_tensor_map

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import BITS, DTYPES, FLOATS, INTEGERS, PACKED_FLOATS, Array, join
+
 from ..decoder import Instruction, Reader, rule
 from ..floats import FORMATS
 from ..program import Action
-from ..scalars import BITS, DTYPES, FLOATS, INTEGERS, PACKED_FLOATS, Array, join
 from ..wave import Threads
 from .bitwise import LOGIC
 from .floating import decoder

@@ -8,13 +8,14 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ptx.operands import Name
+from tirx_triton.ptx.scalars import Array
+
 from .. import ram
 from ..decoder import Instruction, do_nothing, rule
 from ..errors import Fault, unmodelled
-from ..operands import Name
 from ..printf import format_message, read_string
 from ..program import Action
-from ..scalars import Array
 from ..spaces import translate
 from ..wave import Threads
 

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import DTYPES, FLOATS, INTEGERS, Array, width
+
 from .. import floats
 from ..decoder import Instruction, rule
 from ..errors import unmodelled
 from ..floats import FORMATS, ROUNDINGS, TO_INTEGER
 from ..program import Action
-from ..scalars import DTYPES, FLOATS, INTEGERS, Array, width
 from .floating import decoder
 
 # For each type that packs two values: the register's type, and the bits that each value takes.

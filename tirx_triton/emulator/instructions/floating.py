@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import DTYPES, FLOATS, PACKED_FLOATS, Array, join, split
+
 from .. import floats
 from ..decoder import Instruction, rule
 from ..floats import FORMATS, ROUNDINGS
 from ..program import Action
-from ..scalars import DTYPES, FLOATS, PACKED_FLOATS, Array, join, split
 
 _TYPES = FLOATS + PACKED_FLOATS
 _ONE, _MINUS_ZERO = np.ones(1), np.array([-0.0])

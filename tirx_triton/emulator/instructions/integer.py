@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import DTYPES, INTEGERS, Array, bits_dtype, join, split, width
+
 from ..decoder import Instruction, rule
 from ..program import Action
-from ..scalars import DTYPES, INTEGERS, Array, bits_dtype, join, split, width
 from ..wave import Threads, Unit, Wave
 
 _PACKED = {"u16x2": np.uint16, "s16x2": np.int16}

@@ -6,12 +6,13 @@ from math import prod
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import split
+
 from .. import ram
 from ..convergence import one_by_one
 from ..decoder import Instruction, rule
 from ..observer import Access, Operation
 from ..program import Action
-from ..scalars import split
 from ..spaces import translate
 from ..wave import Threads
 from .mbarrier import Mbarriers, barrier_operand

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array, join
+
 from .. import ram
 from ..convergence import aligned
 from ..decoder import Instruction, rule
@@ -11,7 +13,6 @@ from ..errors import unmodelled
 from ..matrices import unpack_padded
 from ..observer import Access, Operation
 from ..program import Action
-from ..scalars import Array, join
 from ..spaces import translate
 from ..wave import Threads
 

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from ..decoder import Instruction, Reader, rule
 from ..diagnostics import error_at
 from ..errors import Fault
 from ..observer import Access, BarrierObserver, Completion, Operation
 from ..program import SHARED_START, Action, Step
-from ..scalars import Array
 from ..spaces import check_resident, translate
 from ..wave import Threads, Unit, Wave
 

@@ -5,6 +5,8 @@ Products are summed in float64 and rounded once, which is at least as accurate a
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import DTYPES, Array, bits_dtype
+
 from .. import ram
 from ..convergence import aligned
 from ..decoder import Instruction, Reader, rule
@@ -23,7 +25,6 @@ from ..matrices import (
 )
 from ..observer import Access, Operation
 from ..program import Action
-from ..scalars import DTYPES, Array, bits_dtype
 from ..spaces import translate
 from ..wave import WARP, Threads
 

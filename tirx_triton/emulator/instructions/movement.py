@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from tirx_triton.ptx.operands import Group
+from tirx_triton.ptx.scalars import DTYPES, Array, join, split, width
+
 from .. import ram
 from ..decoder import Instruction, do_nothing, rule
 from ..observer import Access, Operation, Order
-from ..operands import Group
 from ..program import Action
-from ..scalars import DTYPES, Array, join, split, width
 from ..spaces import (
     OFFSET_MASK,
     RANK_SHIFT,

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array, field, split
+
 from .. import ram
 from ..convergence import one_by_one
 from ..decoder import Instruction, rule
@@ -24,7 +26,6 @@ from ..matrices import (
 from ..mma_descriptors import KINDS, Multiplicand, Multiplication, multiplication, shared_matrix
 from ..observer import Access, Observer, Operation
 from ..program import Action
-from ..scalars import Array, field, split
 from ..swizzle import CHUNK, Swizzle
 from ..wave import WARP, Threads, Wave
 from .tensor_memory import LANES, TensorMemory, cell_access, cta_group, tensor_address

@@ -6,6 +6,8 @@ from functools import partial
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import DTYPES, Array, field
+
 from .. import ram
 from ..convergence import aligned, one_by_one
 from ..decoder import Instruction, Reader, Writer, rule
@@ -13,7 +15,6 @@ from ..diagnostics import error_at
 from ..errors import Fault
 from ..observer import Access, Operation
 from ..program import Action, Step
-from ..scalars import DTYPES, Array, field
 from ..spaces import translate
 from ..wave import WARP, Threads, Unit, Wave
 from .bulk_copy import multicast_ranks, rank_of

@@ -4,10 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from ..convergence import ballot, check_membership, lane_masks, with_members
 from ..decoder import Instruction, rule
 from ..program import Action
-from ..scalars import Array
 from ..wave import WARP, Threads, Unit, Wave
 from .atomics import FOLDS
 from .floating import extremum_of_rows

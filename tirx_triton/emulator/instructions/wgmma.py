@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tirx_triton.ptx.scalars import Array
+
 from .. import ram
 from ..convergence import WARPGROUP, aligned
 from ..decoder import Instruction, Reader, do_nothing, rule
@@ -25,7 +27,6 @@ from ..matrices import (
 from ..narrow_sums import multiply_fp8
 from ..observer import Access, Operation
 from ..program import Action
-from ..scalars import Array
 from ..swizzle import CHUNK, Swizzle
 from ..wave import WARP, Threads
 from .fences import fence

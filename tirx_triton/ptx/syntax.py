@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass, field
 from math import prod
 
-from tirx_triton.errors import EmulationError
-
-from .scalars import DTYPES
+from tirx_triton.ptx.errors import Unreadable
+from tirx_triton.ptx.scalars import DTYPES
 
 _COMMENT = re.compile(r'("(?:[^"\\\n]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 _ITEM = re.compile(
@@ -159,7 +158,7 @@ class Source:
             position = item.end()
         rest = self.text[position:].lstrip()
         line = self.line_of(len(self.text) - len(rest))
-        raise EmulationError(f"cannot parse line {line} of the PTX: {rest.splitlines()[0]}")
+        raise Unreadable(f"cannot parse line {line} of the PTX: {rest.splitlines()[0]}")
 
 
 def _without_comment(match: re.Match[str]) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from .errors import unmodelled
-from .scalars import DTYPES, Array, bits_dtype
+from tirx_triton.ptx.errors import Unreadable
+from tirx_triton.ptx.scalars import DTYPES, Array, bits_dtype
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,7 +39,7 @@ class Literal:
         if dtype.kind == "f":
             return np.array([self.value], dtype)
         if isinstance(self.value, float) or kind == "b128":
-            raise unmodelled(f"the literal {self.value} as .{kind}")
+            raise Unreadable(f"cannot read the literal {self.value} as .{kind}")
         return np.array([self.value % 2**64], np.uint64).astype(dtype)
 
 
@@ -118,5 +118,5 @@ def _evaluate(text: str) -> int | float:
     try:
         result: int | float = value(ast.parse(python.strip(), mode="eval").body)
     except (KeyError, SyntaxError):
-        raise unmodelled(f"the operand '{text}'") from None
+        raise Unreadable(f"cannot parse the operand '{text}'") from None
     return result
