@@ -57,6 +57,5 @@ def test_a_device_kernel_takes_python_floats(device_kernel):
     assert out.tolist() == [3, -1 - 4 / 256, -0.1, -7]  # Triton's launcher would truncate
     device_kernel[(1,)](out, 3, -2, 0, 1)
     assert out.tolist() == [3, -2, 0, 1]
-    with pytest.warns(UserWarning, match="taken as the bits of a float32"):
-        device_kernel[(1,)](out, 0x40A00000, 0.0, 0.0, 0)
-    assert out[0] == 5
+    device_kernel[(1,)](out, 0x40A00000, 1024, 2**53, 0)
+    assert out.tolist() == [0x40A00000, 1024, 2**53, 0]

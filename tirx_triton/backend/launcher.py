@@ -12,11 +12,9 @@ import collections
 import functools
 import hashlib
 import itertools
-import numbers
 import subprocess
 import tempfile
 import threading
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -35,8 +33,6 @@ from tirx_triton.ir import types
 KNOBS = triton.knobs.runtime
 
 _PARAM_TYPES = {"ptr": "*i8", "tensormap": "nvTmaDesc"}
-# As a float's bits, a smaller integer would be a denormal or a NaN, so it is meant as a number.
-_SMALLEST_BITS = {"bfloat16": 2**7, "float16": 2**10, "float32": 2**23, "float64": 2**52}
 _NO_SCRATCH = SimpleNamespace(
     global_scratch_size=0,
     global_scratch_align=1,
@@ -148,11 +144,6 @@ def _as_bits(value: Any, type_name: str) -> Any:
     """A scalar as the signed integer that the launcher passes for it."""
     type = types.dtype(type_name)
     if type.kind not in (types.Kind.FLOAT, types.Kind.MINIFLOAT):
-        return value
-    if isinstance(value, numbers.Integral) and abs(int(value)) >= _SMALLEST_BITS.get(type_name, 1):
-        warnings.warn(
-            f"the integer {value} is taken as the bits of a {type}; pass a float", stacklevel=3
-        )
         return value
     bits, width = _core.float_bits(type_name, float(value)), max(type.bits, 8)
     return bits - 2**width if bits >= 2 ** (width - 1) else bits
