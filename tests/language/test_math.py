@@ -79,6 +79,20 @@ def test_half_math_matches_stock(dtype):
     assert np.isfinite(out.astype("f8")).all()
 
 
+def test_fast_pow_has_the_whole_domain():
+    numbers = np.array([0.0, -0.0, 1, -1, 2, -2, 3, -3, 0.5, -0.5, -2.5, 17, -18, np.inf], "f4")
+    numbers = np.append(numbers, np.array([-np.inf, np.nan], "f4"))
+    a, b = np.repeat(numbers, 16), np.tile(numbers, 16)
+    constants = [0, 1, 2, 3, 7, 17, 18, -1, -2, 0.5, -1.5, 2.0]
+    cases = [T.pow, *(lambda x, y, c=c: T.pow(x, c) for c in constants)]
+    with np.errstate(all="ignore"):
+        expected = np.stack([np.float_power(a, y) for y in (b, *constants)]).astype("f4")
+    out = evaluate(harness.run, cases, a, b)
+    np.testing.assert_allclose(out, expected, rtol=1e-4)
+    assert (np.signbit(out) == np.signbit(expected))[~np.isnan(expected)].all()
+    assert_equal(out[3], a * a)
+
+
 def test_round_ties_to_even():
     a = np.arange(-32, 32, dtype="f4") / 2
     assert_equal(evaluate(harness.run_both, [lambda x, y: T.round(x)], a, a)[0], np.rint(a))

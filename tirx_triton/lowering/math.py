@@ -10,7 +10,7 @@ from tirx_triton import ir
 from tirx_triton.errors import CompileError
 from tirx_triton.ir.ops import MATH
 from tirx_triton.ir.types import BFLOAT16, FLOAT32, FLOAT64, INT32, INT64, Kind, Type
-from tirx_triton.lowering import arithmetic
+from tirx_triton.lowering import arithmetic, powers
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, rule
 from tirx_triton.ttgir import Value
@@ -53,6 +53,8 @@ def _scalar_function(ctx: Context, name: str, approximate: bool, *args: Value) -
     if name == "sqrt":
         opcode = "sqrt.rn" if ctx.options.precise_sqrt else "sqrt.approx"
         return arithmetic.float32_instruction(ctx, opcode, *args)
+    if approximate and name == "pow":
+        return powers.approximate(ctx, *args)
     if approximate and name == "tanh":
         return b.instruction("tanh.approx.f32", type, *args)
     return b.extern(f"__nv_{'fast_' * approximate}{name}f", args, type)
