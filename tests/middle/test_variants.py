@@ -299,6 +299,54 @@ def test_an_assumption_widens_a_load_and_a_false_one_changes_no_result(starts):
     assert "x is read 16 bytes at a time" in stages["remarks"]
 
 
+@T.inline
+def through_shared(value, shared):
+    shared[T.cuda.thread_idx("x")] = value
+    T.cuda.cta_sync()
+    return shared[63 - T.cuda.thread_idx("x")]
+
+
+COLLECTIVES = {
+    "warp": lambda value, shared: T.cuda.warp_sum(value),
+    "block": lambda value, shared: T.cuda.cta_sum(value, 2, shared.ptr_to([0])),
+    "barrier": through_shared,
+    "mask": lambda value, shared: value + T.int32(T.popcount(T.cuda.__activemask())),
+}
+
+
+@pytest.mark.parametrize("name", COLLECTIVES)
+def test_a_false_assumption_parts_no_threads_at_a_collective(name):
+    @T.function
+    def bags(starts: T.Tensor((64,), I32), x: T.Tensor((256,), I32), out: T.Tensor((64,), I32)):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=64))
+        shared = T.alloc_shared((64,), I32)
+        start = starts[position(64)]
+        T.assume(start % 4 == 0)
+        end = start + 3
+        total = x[start] + x[start + 1] + x[start + 2] + x[end]
+        out[position(64)] = COLLECTIVES[name](total, shared) + total * end
+
+    starts, x = torch.arange(64, dtype=torch.int32) * 3, torch.arange(256, dtype=torch.int32)
+    # In the emulator first, which reports the deadlock in which a GPU would hang.
+    both(bags)[0].emulate(starts, x, torch.zeros_like(starts))
+    stages = run(bags, starts, x, torch.zeros_like(starts))
+    assert ("x is read 16 bytes at a time" in stages["remarks"]) == (name != "mask")
+
+
+def test_a_long_chain_of_arithmetic_on_an_argument_compiles():
+    @T.function
+    def chain(y: T.Tensor((n,), I32), k: T.int32):
+        T.device_entry(launch=threads(n))
+        divisor: T.int32 = k
+        for _ in T.unroll(40):
+            divisor = divisor - divisor // 4
+        y[position()] += position() % divisor
+
+    y = torch.zeros(64, dtype=torch.int32)
+    run(chain, y, 1000)
+    assert y.tolist() == [i % 3 for i in range(64)]
+
+
 @T.function
 def meets(x: T.Tensor((n,), F32), out: T.Tensor((n,), F32)):
     T.device_entry(launch=threads(n))

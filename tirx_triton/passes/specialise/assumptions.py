@@ -1,20 +1,27 @@
 """Makes use of `T.assume(x % 2**k == 0)`, where `x` comes from memory.
 
 An assumption is tested all the same, and the rest of its block is emitted twice. So a false one
-costs time, and changes no result. What depends on the arguments alone, the host tests unasked.
+costs time, and changes no result. The test may part the threads of a warp, so the two copies join
+before each barrier or shuffle. What depends on the arguments alone, the host tests unasked.
 """
 
 from __future__ import annotations
 
+import itertools
 from typing import TYPE_CHECKING
 
 from tirx_triton import ir
-from tirx_triton.ir.types import BOOL
+from tirx_triton.ir import ops
+from tirx_triton.ir.ops import Addresses, Effect
+from tirx_triton.ir.types import BOOL, INT32
 from tirx_triton.passes.specialise.integers import TYPES
+from tirx_triton.passes.specialise.normalise import local_scalar
 from tirx_triton.passes.specialise.steps import Branch
 
 if TYPE_CHECKING:
     from tirx_triton.passes.specialise.interpreter import Interpreter, Threads
+
+_ACTIVE_MASKS = ("cuda.__activemask", "gpu_warp_activemask")
 
 
 def _multiples(condition: ir.Expr) -> list[tuple[ir.Expr, int]]:
@@ -35,8 +42,46 @@ def _multiples(condition: ir.Expr) -> list[tuple[ir.Expr, int]]:
     return []
 
 
+def _is_collective(node: ir.Node) -> bool:
+    """Whether threads must reach it together. An atomic only orders memory."""
+    if not isinstance(node, ir.Call):
+        return False
+    effects, addresses, _ = ops.of_call(node)
+    meets = effects & (Effect.SYNCHRONISES | Effect.EXCHANGES)
+    return bool(meets) and addresses is not Addresses.WRITES_FIRST
+
+
+def _can_be_repeated(value: ir.Expr) -> bool:
+    loads = any(isinstance(node, ir.Load) for node in ir.walk(value))
+    return not loads and not ops.effects_of(value)
+
+
+def _may_be_copied(node: ir.Stmt) -> bool:
+    """Into both arms. An address that passed through a local would lose its origin."""
+    if isinstance(node, ir.Bind) and node.var.type.is_address and not _can_be_repeated(node.value):
+        return False
+    return not any(map(_is_collective, ir.walk(node)))
+
+
+def _with_joins(stretch: ir.Block) -> tuple[ir.Block, ir.Block, ir.Block]:
+    """What comes before the arms, in each, and after them, for its variables to outlive them."""
+    before: ir.Block = []
+    after: ir.Block = []
+    inside = list(stretch)
+    for node in stretch:
+        if isinstance(node, ir.Bind) and _can_be_repeated(node.value):
+            after.append(node)
+        elif isinstance(node, ir.Bind):
+            held, first = local_scalar(node.var.type), ir.Const(INT32, 0)
+            before.append(ir.Allocate(held))
+            inside.append(ir.Store(held, first, node.var))
+            after.append(ir.Bind(node.var, ir.Load(node.var.type, held, first), loc=node.loc))
+    return before, inside, after
+
+
 class Assumptions:
-    def __init__(self, interpreter: Interpreter) -> None:
+    def __init__(self, interpreter: Interpreter, kernel: ir.Kernel) -> None:
+        self._kernel = kernel
         self._interpreter, self._emitter = interpreter, interpreter.emitter
         self._broken = False  # in the copy for a false assumption, others are passed over
 
@@ -62,18 +107,36 @@ class Assumptions:
                 tests.append(
                     emitter.compute("eq", BOOL, [low_bits, integers.constant(value.type, 0)])
                 )
-        if not factors:
+        calls = (node.op for node in ir.walk(self._kernel.body) if isinstance(node, ir.Call))
+        if not factors or any(op in _ACTIVE_MASKS for op in calls):  # it would see the test
             return False
         condition, rest = emitter.all_of(tests), block[position + 1 :]
+        for is_copied, group in itertools.groupby(rest, _may_be_copied):
+            stretch = list(group)
+            if not is_copied:
+                interpreter.block(stretch, threads)
+            elif stretch[-1] is rest[-1]:
+                self._both_ways(condition, factors, stretch, threads)
+            else:
+                before, inside, after = _with_joins(stretch)
+                interpreter.block(before, threads)
+                self._both_ways(condition, factors, inside, threads)
+                interpreter.block(after, threads)
+        return True
+
+    def _both_ways(
+        self, condition: ir.Expr, factors: dict[ir.Expr, int], block: ir.Block, threads: Threads
+    ) -> None:
+        interpreter, emitter = self._interpreter, self._emitter
+        integers = interpreter.integers
         with emitter.scope() as kept:
             for value, factor in factors.items():
                 copy = ir.Var(value.type, "assumed")
                 emitter.define(copy, value, kept)
                 kept.refined[value] = integers.describe(copy, factor, integers.bounds(value))
-            interpreter.block(rest, threads)
+            interpreter.block(block, threads)
         self._broken = True
         with emitter.scope() as broken:
-            interpreter.block(rest, threads)
+            interpreter.block(block, threads)
         self._broken = False
         emitter.emit(Branch(condition, kept.steps, broken.steps, promised=True))
-        return True

@@ -6,6 +6,7 @@ rest below 2**k does not overflow, so the threads that differ only in that rest 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import cast
@@ -21,6 +22,8 @@ Bounds = tuple[int, int]  # both included
 
 _WRAPS = {"wraps": True}
 _LARGEST_FACTOR = 2**30
+# Of a value that the host computes at each launch. A chain of steps may double it with each.
+_MOST_HOST_NODES = 200
 
 
 def limits(type: Type) -> Bounds:
@@ -163,7 +166,8 @@ class Integers:
         known = {unknown.var: unknown.on_host for unknown, _ in _terms(self.sum_of(value))}
         if None in known.values():
             return None
-        return ir.substituted(value, {var: found for var, found in known.items() if found})
+        result = ir.substituted(value, {var: found for var, found in known.items() if found})
+        return None if any(itertools.islice(ir.walk(result), _MOST_HOST_NODES, None)) else result
 
     def require_positive(self, value: ir.Expr, most: int | None = None) -> bool:
         """Whether `value` is from 1 to `most`, if need be because the host will see to it."""

@@ -56,7 +56,7 @@ class Interpreter:
         self.memory = Memory(kernel, facts, self.integers)
         self.grid = Grid(kernel, facts, self.operations, self.integers)
         self.loops = loops.Loops(self, facts)
-        self.assumptions = assumptions.Assumptions(self)
+        self.assumptions = assumptions.Assumptions(self, kernel)
         self._kernel, self._exposed, self._facts = kernel, exposed, facts
         self._harmless: dict[ir.Expr, bool] = {}
         # The call that is a statement. It may have a type and yet no value, as a barrier has.
