@@ -63,7 +63,7 @@ class EmulationError(RuntimeError):
 
 
 class CompileWarning(UserWarning):
-    """The kernel compiled, but is likely to be slower than meant, or wrong."""
+    """The kernel compiled, but is likely to be slower than meant, or to ignore a setting."""
 
 
 class Diagnostic(NamedTuple):

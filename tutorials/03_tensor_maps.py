@@ -126,7 +126,7 @@ def make_mistakes(device: torch.device) -> None:
 
     with lesson.refused("A box aligned to 16 bytes", tirx_triton.CompileError):
         first_box.specialize(ALIGN=16)
-    with lesson.refused("Elements where bytes are meant", tirx_triton.CompileWarning):
+    with lesson.refused("Elements where bytes are meant", tirx_triton.CompileError):
         first_box.specialize(SIZE=BOX * BOX)
     with lesson.refused("Rows of 41 floats", tirx_triton.ArgumentError):
         first_box(torch.randn(40, 41, device=device), out)

@@ -84,7 +84,7 @@ def test_faulty_tensor_memory(twin, fault, marker, message):
     ],
 )
 def test_tensor_memory_that_is_not_freed(twin, fault, marker, message):
-    twins.assert_warned(manage, BLACKWELL | twin, fault, __file__, marker, message)
+    twins.assert_refused(manage, BLACKWELL | twin, fault, __file__, marker, message)
 
 
 BF16 = {"d_dtype": "float32", "a_dtype": "bfloat16", "b_dtype": "bfloat16", "K": 16}

@@ -100,8 +100,11 @@ def test_a_faulty_load(twin, fault, message):
     twins.assert_refused(load, HOPPER | twin, fault, __file__, "the load", message)
 
 
-def test_a_tile_that_is_aligned_only_by_luck():
-    twins.assert_warned(load, HOPPER, {"ALIGN": 16}, __file__, "the load", "with align=128")
+def test_the_array_of_a_tile_is_aligned_for_it():
+    twin = HOPPER | {"ALIGN": 16}
+    kernel, _ = twins.compiled(load, twin)
+    assert ".shared .align 128" in kernel.asm["ptx"]
+    twins.assert_refused(load, twin, {"OFFSET": 16}, __file__, "the load", "lies 16 bytes past")
 
 
 @T.jit
@@ -224,14 +227,14 @@ def ring(
     ],
 )
 def test_expect_tx_that_differs_from_the_bytes_copied(twin, fault, message):
-    twins.assert_warned(ring, HOPPER | twin, fault, __file__, "the announcement", message)
+    twins.assert_refused(ring, HOPPER | twin, fault, __file__, "the announcement", message)
 
 
 @pytest.mark.parametrize(
     ("twist", "more"),
     [("another warp", 1024), ("multicast", 2048), ("loop", 4096), ("by hand", 1024)],
 )
-def test_bytes_that_come_from_elsewhere_draw_no_warning(twist, more):
+def test_bytes_that_come_from_elsewhere_are_no_fault(twist, more):
     twins.assert_quiet(ring, {"TWIST": twist, "EXPECTED": 2112 + more, **HOPPER})
 
 
@@ -239,7 +242,7 @@ def test_bytes_that_come_from_elsewhere_draw_no_warning(twist, more):
     ("fault", "marker", "message"),
     [
         ({"EXPECTED": 2**20}, "the announcement", "at most 1048575 bytes"),
-        ({"SIZE": 72}, "the row", "a multiple of 16 bytes, not 72"),
+        ({"SIZE": 72, "EXPECTED": 2120}, "the row", "a multiple of 16 bytes, not 72"),
         ({"OFFSET": 2}, "the row", "aligned to 16 bytes, and lies 8 bytes past"),
     ],
 )

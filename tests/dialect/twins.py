@@ -35,10 +35,3 @@ def assert_refused(kernel, twin, fault, file, marker, message):
         compiled(kernel, twin | fault)
     assert (caught.value.file, caught.value.line) == (file, harness.line_of(marker, file))
     assert "PTX ISA" in caught.value.message or "Programming Guide" in caught.value.message
-
-
-def assert_warned(kernel, twin, fault, file, marker, message):
-    assert_quiet(kernel, twin)
-    _, (warning,) = compiled(kernel, twin | fault)
-    assert message in str(warning.message)
-    assert (warning.filename, warning.lineno) == (file, harness.line_of(marker, file))

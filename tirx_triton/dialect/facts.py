@@ -53,7 +53,7 @@ def _width(type: str) -> int:
 
 class Facts:
     def __init__(self, module: Module) -> None:
-        self._arrays = _shared_arrays(module)
+        self.arrays = _shared_arrays(module)
         self._locals = [Locals(function) for function in module.functions]
         self._definitions: dict[Value | None, Op] = {}
         self._repeated: set[Block] = set()
@@ -108,7 +108,7 @@ class Facts:
         if op.name == "llvm.load":
             return None if (source := self._source(value)) is value else self.sum(source)
         if op.name == "llvm.mlir.addressof":
-            array = self._arrays.get(op.attributes["symbol"])
+            array = self.arrays.get(op.attributes["symbol"])
             return array and Sum.of(array, array.alignment)
         if op.name not in _PURE:
             return None

@@ -32,6 +32,14 @@ def ptx_isa(section: str) -> str:
     return f'(PTX ISA, "{section}")'
 
 
+def require_multiple(address: Sum, alignment: int, what: str, rule: str) -> None:
+    if excess := address.remainder(alignment):
+        raise CompileError(
+            f"{what} must be aligned to {alignment} bytes, and lies {excess} bytes past "
+            f"such a boundary {rule}"
+        )
+
+
 class Instruction(CustomOp):
     """Operands have the names that TIRx's table gives them. Several results form a struct."""
 
@@ -61,11 +69,7 @@ class Instruction(CustomOp):
     def require_aligned(
         self, scope: Scope, name: str, alignment: int, what: str, rule: str
     ) -> None:
-        if excess := self.address(scope, name).remainder(alignment):
-            raise CompileError(
-                f"{what} must be aligned to {alignment} bytes, and lies {excess} bytes past "
-                f"such a boundary {rule}"
-            )
+        require_multiple(self.address(scope, name), alignment, what, rule)
 
     def check_barrier(self, scope: Scope) -> None:
         """The mbarrier that the instruction signals, in each block that its mask names."""

@@ -5,12 +5,12 @@ from __future__ import annotations
 import functools
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeVar
 
-from tirx_triton.dialect.facts import Facts
+from tirx_triton.dialect.facts import Facts, SharedArray
 from tirx_triton.dialect.op import CustomOp
-from tirx_triton.errors import Diagnostic
-from tirx_triton.ttgir import Block, Module, Op
+from tirx_triton.ttgir import Block, Global, Module, Op
 
 _Op = TypeVar("_Op", bound=CustomOp)
 _Result = TypeVar("_Result")
@@ -74,11 +74,12 @@ class Scope:
         result: _Result = self._analyses[analysis]
         return result
 
-    def warn(self, op: CustomOp, message: str) -> None:
-        """Warn at the line of `op`, once however often that line was unrolled."""
-        diagnostic = Diagnostic(message, op.loc)
-        if diagnostic not in self.module.diagnostics and self.may_run(op):
-            self.module.diagnostics.append(diagnostic)
+    def align(self, array: SharedArray, alignment: int) -> None:
+        """Have an array start at a multiple of `alignment`, which is more than it has."""
+        symbols = self.module.symbols
+        for name, found in self.facts.arrays.items():
+            if found == array and isinstance(declared := symbols[name], Global):
+                symbols[name] = replace(declared, alignment=alignment)
 
 
 def _live_blocks(scope: Scope) -> set[Block]:

@@ -100,10 +100,9 @@ class Alloc(_Management):
         if fault := scope.once(_impossible_allocations).get(self):
             raise CompileError(f"{fault} {_ALLOCATION}")
         if leak := scope.once(_leaks).get(self):
-            scope.warn(
-                self,
+            raise CompileError(
                 f"{leak}; a kernel must free all its tensor memory with tcgen05.dealloc "
-                f"{_ALLOCATION}",
+                f"{_ALLOCATION}"
             )
 
 

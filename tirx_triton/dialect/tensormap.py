@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
+from tirx_triton.analysis.divisibility import Sum
 from tirx_triton.dialect import tensormap_type
 from tirx_triton.dialect.facts import array_of
 from tirx_triton.dialect.instruction import (
@@ -18,6 +19,7 @@ from tirx_triton.dialect.instruction import (
     WORD,
     Instruction,
     ptx_isa,
+    require_multiple,
 )
 from tirx_triton.dialect.op import CustomOp, Operand, schema
 from tirx_triton.dialect.scope import Scope
@@ -128,17 +130,13 @@ class BoxAccess(MapInstruction):
 
     def check_copy(self, scope: Scope, tile: str) -> None:
         what = "the shared-memory tile of a TMA copy"
-        self.require_aligned(scope, tile, _TILE_ALIGNMENT, what, _GUIDE)
         address = self.address(scope, tile)
         array = array_of(address)
-        # With no other term to move it, the tile is as well aligned as its array happens to be.
+        # With no other term to move it, the tile is as well aligned as its array is made.
         if array and [u for u, factor in address.terms if factor % _TILE_ALIGNMENT] == [array]:
-            scope.warn(
-                self,
-                f"{what} must be aligned to {_TILE_ALIGNMENT} bytes, and its array is only "
-                f"certain to be aligned to {array.alignment}: allocate it with "
-                f"align={_TILE_ALIGNMENT} {_GUIDE}",
-            )
+            scope.align(array, _TILE_ALIGNMENT)
+            address = Sum(address.offset)
+        require_multiple(address, _TILE_ALIGNMENT, what, _GUIDE)
         known = self.known_map(scope)
         if known is None or known.interleave != "none":
             return

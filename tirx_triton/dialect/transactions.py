@@ -62,11 +62,10 @@ class ExpectTx(Transaction):
                 f"{ptx_isa('Contents of the mbarrier object')}"
             )
         if batch := scope.once(_mismatches).get(self):
-            scope.warn(
-                self,
+            raise CompileError(
                 f"expect_tx announces {batch.expected} bytes, but the copies that signal this "
                 f"mbarrier bring {batch.copied}, so its phase will not complete when they do "
-                f"{ptx_isa('Phase Completion of the mbarrier object')}",
+                f"{ptx_isa('Phase Completion of the mbarrier object')}"
             )
 
 
