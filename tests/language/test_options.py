@@ -58,7 +58,10 @@ def test_fast_math_flushes_denormals(flags, kept):
     assert out[0, 0] == pytest.approx(kept, abs=1e-44)
 
 
-@pytest.mark.parametrize(("flags", "residue"), [([], -(2.0**-26)), (["--fmad=false"], 0)])
+@pytest.mark.parametrize(
+    ("flags", "residue"),
+    [([], -(2.0**-26)), (["--fmad=false"], 0), (["--fmad", "false"], 0), (["-fmad false"], 0)],
+)
 def test_fmad_decides_whether_a_product_is_rounded(flags, residue):
     a, b = np.full(64, 1 + 2.0**-13, "f4"), np.full(64, 1 - 2.0**-13, "f4")
     config = {"cuda": {"nvrtc": flags}}

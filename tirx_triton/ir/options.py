@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from tirx_triton.errors import CompileError
 
 _ARCH = re.compile(r"sm_(\d{2,3})[af]?")
+_FLAG_AND_VALUE = re.compile(r"^(--?[a-z_-]+)\s+")
 _OLDEST = 80
 # NVRTC and nvcc flag -> the Options field that it sets.
 _SWITCHES = {"ftz": "ftz", "prec-div": "precise_div", "prec-sqrt": "precise_sqrt", "fmad": "fmad"}
@@ -36,6 +37,17 @@ def capability(arch: str) -> int:
     return int(match[1])
 
 
+def _joined(words: Iterable[str]) -> list[str]:
+    """Each flag as one word, though its value stood apart: `--fmad false`, `-D NAME`."""
+    flags: list[str] = []
+    for word in (part for each in words for part in _FLAG_AND_VALUE.split(each, 1) if part):
+        if word.startswith("-") or not flags:
+            flags.append(word)
+        else:
+            flags[-1] += word if flags[-1] in ("-D", "-U", "-I") else f"={word}"
+    return flags
+
+
 @dataclass(frozen=True, slots=True)
 class Options:
     arch: str
@@ -60,7 +72,7 @@ class Options:
         ignored, cuda_flags = [], []
         switches: dict[str, bool] = {}
         fast = False
-        for flag in config[config["compiler"]]:
+        for flag in _joined(config[config["compiler"]]):
             name, _, value = flag.lstrip("-").partition("=")
             if name == "use_fast_math":
                 fast = True
