@@ -218,6 +218,74 @@ def test_masked_atomics_of_each_type(dtype):
 
 
 @triton.jit
+def add_if(cell, value, mask):
+    return tl.atomic_add(cell, value, mask)
+
+
+def test_a_bfloat16_atomic_before_sm_90():
+    @T.function
+    def kernel(cell: T.Tensor((1,), "bfloat16"), old: T.Tensor((64,), "bfloat16")):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=64))
+        i = T.cuda.thread_idx("x")
+        old[i] = thread_call(add_if, cell, T.bfloat16(1), i < 50)
+
+    cell, old = torch.zeros(1).bfloat16(), torch.ones(64).bfloat16()
+    harness.compile(kernel, arch="sm_80").emulate(cell, old)
+    assert cell.item() == 50 and sorted(old[:50].tolist()) == list(range(50))
+
+
+@triton.jit
+def move(source, target, mask):
+    tl.atomic_store(target, tl.atomic_load(source, mask), mask, sem="relaxed", scope="sys")
+
+
+@triton.jit
+def take_turn(turn, mine):
+    is_early = tl.atomic_poll(turn, -1, timeout_ns=10)
+    tl.atomic_poll(turn, mine)
+    tl.atomic_store(turn, mine + 1)
+    return is_early
+
+
+@pytest.mark.skipif(not hasattr(tl, "atomic_poll"), reason="this Triton lacks them")
+@pytest.mark.parametrize("dtype", ["int8", "bfloat16", "float64"])
+def test_atomic_loads_stores_and_polls(dtype):
+    @T.function
+    def kernel(x: T.Tensor((2, 40), dtype), turn: T.Tensor((1,), "int32")):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=40))
+        i = T.cuda.thread_idx("x")
+        if not thread_call(take_turn, turn, 39 - i):
+            thread_call(move, x.ptr_to([0, i]), x.ptr_to([1, i]), i % 2 == 0)
+
+    x, turn = torch.arange(-40, 40).view(2, 40).to(getattr(torch, dtype)), torch.zeros(1).int()
+    expected = x.clone()
+    expected[1, ::2] = x[0, ::2]
+    harness.run(kernel, x, turn)
+    assert torch.equal(x, expected) and turn.item() == 40
+
+
+@triton.jit
+def larger(a, b):
+    return tl.where(a > b, a, b + b)
+
+
+@pytest.mark.parametrize("arch", ["sm_80", "sm_90a"])
+def test_bfloat16_gets_no_flush_that_ptx_lacks(arch):
+    @T.function
+    def kernel(x: T.Tensor((2, 32), "bfloat16")):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=32))
+        i = T.cuda.thread_idx("x")
+        x[0, i] = thread_call(larger, x[0, i], x[1, i])
+
+    x, compiled = torch.randn(2, 32).bfloat16(), harness.compile(kernel, arch)
+    expected = torch.where(x[0] > x[1], x[0], 2 * x[1])
+    compiled.emulate(x)
+    assert torch.equal(x[0], expected)
+    opcodes = harness.instructions(compiled.asm["ptx"])
+    assert not [opcode for opcode in opcodes if "bf16" in opcode and ".ftz" in opcode]
+
+
+@triton.jit
 def apply(x, pair, FUNCTION: tl.constexpr, TYPE: tl.constexpr):
     return FUNCTION(x * pair[0] + pair[1]).to(TYPE)
 

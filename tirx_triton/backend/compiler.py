@@ -31,7 +31,6 @@ _NOTHING = f'module attributes {{llvm.target_triple = "{versions.TRIPLE}"}} {{}}
 # CUDA C++ declares these as external, but they are linked into the same PTX.
 _EXTERNAL_NVSHMEM = re.compile(r"\.extern (?=\.func\s+(\([^()]*\)\s*)?nvshmem)")
 _INLINE_PTX = re.compile(r"(?s)(// begin inline asm.*?// end inline asm)")
-_FLUSHING_HALF = re.compile(r"(?m)^(\t(?!cvt)[\w.]+)\.ftz((?:\.NaN)?\.f16(?:x2)?\s)")
 
 
 def _assembler(options: Options) -> Any:
@@ -60,10 +59,19 @@ def _link(module: Any, llvm_ir: str) -> None:
 
 
 def _keep_half_denormals(ptx: str) -> str:
-    """LLVM flushes float16 with float32. Our own float16 code is inline PTX; a callee's is not."""
+    """LLVM flushes 16-bit floats with float32, even where PTX has no such form.
+
+    Our own 16-bit code is inline PTX; a callee's is not.
+    """
     pieces = _INLINE_PTX.split(ptx)
-    pieces[::2] = [_FLUSHING_HALF.sub(r"\1\2", piece) for piece in pieces[::2]]
+    pieces[::2] = ["\n".join(map(_unflushed, piece.split("\n"))) for piece in pieces[::2]]
     return "".join(pieces)
+
+
+def _unflushed(line: str) -> str:
+    opcode = line.split()[0] if ".ftz." in line else ""
+    must_flush = opcode.startswith("ex2.")  # of bfloat16
+    return line.replace(".ftz", "", 1) if "f16" in opcode and not must_flush else line
 
 
 class Compiler:
@@ -207,7 +215,7 @@ class Compiler:
     def ptx(self, llvm_ir: str, prelude: str) -> str:
         """`prelude` holds PTX declarations that inline PTX refers to."""
         text = versions.to_ptx(llvm_ir, self._processor, self._features, self.options.fmad)
-        if self.options.ftz and ".ftz.f16" in text.replace(".NaN", ""):
+        if self.options.ftz and "f16" in text:
             text = _keep_half_denormals(text)
         prelude = _EXTERNAL_NVSHMEM.sub("", prelude)
         return ptx_text.finish(text, self.ptx_version, self.options.arch, prelude)

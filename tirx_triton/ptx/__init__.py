@@ -1,1 +1,1 @@
-"""Reads PTX: its syntax, and what a piece of it may do."""
+"""PTX as text: its syntax, and what a piece of it may do."""
