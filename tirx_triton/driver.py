@@ -24,7 +24,7 @@ from tirx_triton.passes.iket import modes
 from tirx_triton.runtime import gpu
 
 if TYPE_CHECKING:
-    from tirx_triton.analysis.effects import Analysis
+    from tirx_triton.analysis.effects import Analysis, Effects
     from tirx_triton.ttgir import Module
 
 _LATER_STAGES = (
@@ -90,7 +90,7 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
     """From IR to IR, in place. Returns the effects of the result's functions."""
     from tirx_triton.analysis.effects import Analysis
     from tirx_triton.cache.nvshmem import excerpt
-    from tirx_triton.passes import nvshmem, triton_calls
+    from tirx_triton.passes import atomics, nvshmem, triton_calls
     from tirx_triton.passes.iket.prepare import prepare
     from tirx_triton.passes.shared_memory import move_large_arrays
     from tirx_triton.passes.variants import add_variants
@@ -98,6 +98,7 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
     analysis = Analysis(program)  # it looks at a function when it is first asked about it
     passes: list[Callable[[ir.Program], None]] = [
         functools.partial(nvshmem.link, excerpt_for=excerpt),
+        atomics.retype,
         move_large_arrays,
         triton_calls.resolve,
         functools.partial(prepare, mode=mode),
@@ -126,8 +127,9 @@ def finish(program: ir.Program, analysis: Analysis, key: str | None = None) -> A
 
     binaries, variants = {}, {}
     for name, kernel in program.kernels.items():
-        general = to_binary(kernel)
-        kept = list(_worthy_variants(kernel, general))
+        assumed = analysis.of(kernel, kernel)
+        general = to_binary(kernel, analysis)
+        kept = list(_worthy_variants(kernel, general, assumed, analysis.of(kernel, kernel)))
         kernel.variants = tuple(variant for variant, _ in kept)
         general.stages["remarks"], binaries[name] = remarks.text(kernel, None), general
         for number, (variant, binary) in enumerate(kept, 1):
@@ -141,7 +143,9 @@ def finish(program: ir.Program, analysis: Analysis, key: str | None = None) -> A
     return artifact
 
 
-def _worthy_variants(kernel: ir.Kernel, general: Binary) -> Iterator[tuple[ir.Variant, Binary]]:
+def _worthy_variants(
+    kernel: ir.Kernel, general: Binary, assumed: Effects, found: Effects
+) -> Iterator[tuple[ir.Variant, Binary]]:
     """Compile them, and note in the kernel's remarks why any is left out."""
     from tirx_triton.passes import aliasing
 
@@ -153,8 +157,10 @@ def _worthy_variants(kernel: ir.Kernel, general: Binary) -> Iterator[tuple[ir.Va
         else:
             if not binary.rivals(general):
                 reason = "it needs more local memory"
-            elif not aliasing.holds_for(variant.kernel, binary.stages["ptx"]):
-                reason = "its CUDA C++ may wait for another launch"
+            elif objection := aliasing.objection(
+                variant.kernel, binary.stages["ptx"], assumed, found
+            ):
+                reason = objection
             else:
                 yield variant, binary
                 continue
@@ -184,13 +190,16 @@ def to_ptx(kernel: ir.Kernel) -> tuple[Module, dict[str, str]]:
     return module, stages
 
 
-def to_binary(kernel: ir.Kernel) -> Binary:
+def to_binary(kernel: ir.Kernel, analysis: Analysis | None = None) -> Binary:
+    """`analysis` learns what the kernel's CUDA C++ does."""
     from tirx_triton import lowering
     from tirx_triton.analysis.shared_views import shared_views
     from tirx_triton.backend import inspection
     from tirx_triton.backend.compiler import compiler_for
 
     module, stages = to_ptx(kernel)
+    if analysis:
+        analysis.learn(module.conducts)
     compiler, name = compiler_for(kernel.options), module.functions[0].name
     cubin, resources, warnings = inspection.assemble(compiler, kernel, stages, module.prelude, name)
     return Binary(

@@ -221,6 +221,18 @@ def test_atomic_add_in_shared_and_global_memory(dtype):
         assert out.tolist() == [0, 64, 128, 192]
 
 
+@pytest.mark.parametrize("lanes", [1, 2])
+def test_a_bfloat16_atomic_keeps_denormals_before_sm_90(lanes):
+    @T.function
+    def count(a: T.Tensor((2,), "bfloat16"), out: T.Tensor((2,), "bfloat16")):
+        T.device_entry(launch=launch())
+        T.evaluate(T.atomic_add(out.data, a[T.ramp(0, 1, 2) if T.constexpr(lanes > 1) else 0]))
+
+    a, out = torch.tensor([2.0**-133, 2]).bfloat16(), torch.zeros(2).bfloat16()
+    harness.compile(count, arch="sm_80").emulate(a, out)
+    assert out.tolist() == [2.0**-128, 64 * (lanes - 1)]
+
+
 @pytest.mark.parametrize(("dtype", "lanes"), [("float16", 2), ("float32", 4)])
 def test_atomic_add_of_a_vector(dtype, lanes):
     @T.function
@@ -250,16 +262,34 @@ def test_an_atomic_takes_the_type_of_its_destination(dtype, step):
     assert out.tolist() == [4 * step, 0, 4 * step, 0, step, 0]
 
 
-def test_an_old_value_that_the_operands_type_cannot_hold_draws_a_warning():
+@pytest.mark.parametrize(
+    ("dtype", "start"), [("int64", 2**32 + 5), ("uint32", 2**31 + 5), ("float32", 2.5)]
+)
+def test_an_old_value_that_is_only_converted_keeps_every_bit(dtype, start):
     @T.function
-    def count(total: T.Tensor((1,), "float32"), old: T.Tensor((1,), "int32")):
+    def count(total: T.Tensor((1,), dtype), old: T.Tensor((3,), "float64")):
         T.device_entry(launch=launch(block=1))
         old[0] = T.cuda.atomic_add(total.data, 1)
+        ticket = T.cuda.atomic_add(total.data, 1)
+        old[1] = ticket
+        old[2] = T.float64(T.cuda.atomic_cas(total.data, 0, 1))
 
-    total, old = torch.tensor([2.5]), torch.zeros(1, dtype=torch.int32)
-    with pytest.warns(tirx_triton.CompileWarning, match="old float32 as its operand's type, int32"):
-        harness.run(count, total, old)
-    assert (total.item(), old.item()) == (3.5, 2)
+    total, old = torch.tensor([start], dtype=getattr(torch, dtype)), torch.zeros(3).double()
+    harness.run(count, total, old)
+    assert old.tolist() == [start, start + 1, start + 2]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "float32"])
+def test_arithmetic_on_an_old_value_that_its_type_cannot_hold_is_refused(dtype):
+    @T.function
+    def count(total: T.Tensor((1,), dtype), out: T.Tensor((1,), "int32")):
+        T.device_entry(launch=launch(block=1))
+        ticket = T.cuda.atomic_add(total.data, 1)  # clipped
+        out[0] = ticket // 2
+
+    with pytest.raises(tirx_triton.CompileError, match=f'T.cast.*"{dtype}"') as caught:
+        harness.compile(count)
+    assert caught.value.line == harness.line_of("clipped", __file__)
 
 
 def test_one_thread_wins_a_compare_and_swap():

@@ -183,3 +183,58 @@ def test_bad_cuda_is_an_error_at_the_call(name, source, message):
     with pytest.raises(tirx_triton.CompileError, match=message) as caught:
         harness.compile(call)
     assert caught.value.line == harness.line_of("bad call", __file__)
+
+
+CURSOR = """
+__device__ void point(uint64_t* cursor, float* at) { *cursor = (uint64_t)at; }
+__device__ uint64_t address(float* at) { return (uint64_t)at; }
+__device__ void put(uint64_t cursor, float* also) { *(float*)cursor = 5; *also += 1; }
+__device__ float bump(float* at) { return ++*at; }
+__device__ void add(float* at, float more) { *at += more; }
+"""
+
+
+@T.inline
+def kept_by_cpp(cursor, values):
+    T.cuda.func_call("point", cursor.ptr_to([0]), values.ptr_to([0]), CURSOR)
+
+
+@T.inline
+def returned_by_cpp(cursor, values):
+    cursor[0] = T.cuda.func_call("address", values.ptr_to([0]), CURSOR, ty="uint64")
+
+
+@T.inline
+def kept_by_the_kernel(cursor, values):
+    cursor[0] = T.reinterpret(values.ptr_to([0]), ty="uint64")
+
+
+@pytest.mark.parametrize("keep", [kept_by_cpp, returned_by_cpp, kept_by_the_kernel])
+def test_the_address_of_a_local_may_be_kept(keep):
+    @T.function
+    def call(out: T.Tensor((1,), "float32")):
+        T.device_entry(launch=launch(block=1))
+        values, cursor = T.meta_var((T.alloc_local((1,), "float32"), T.alloc_local((1,), "uint64")))
+        values[0] = 0.0
+        keep(cursor, values)
+        T.cuda.func_call("put", cursor[0], values.ptr_to([0]), CURSOR)
+        out[0] = values[0]
+
+    out = torch.zeros(1)
+    harness.run(call, out)
+    assert out.item() == 6
+
+
+def test_a_callee_sees_what_a_later_argument_did_to_a_local():
+    @T.function
+    def call(out: T.Tensor((1,), "float32")):
+        T.device_entry(launch=launch(block=1))
+        value = T.alloc_local((1,), "float32")
+        value[0] = 1.0
+        bumped = T.meta_var(T.cuda.func_call("bump", value.ptr_to([0]), CURSOR, ty="float32"))
+        T.cuda.func_call("add", value.ptr_to([0]), bumped, CURSOR)
+        out[0] = value[0]
+
+    out = torch.zeros(1)
+    harness.run(call, out)
+    assert out.item() == 4

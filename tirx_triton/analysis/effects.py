@@ -2,24 +2,21 @@
 
 from __future__ import annotations
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
+from tirx_triton.analysis.provenance import ALLOCATORS, Provenance
 from tirx_triton.ir import ops
-from tirx_triton.ir.ops import Addresses, Effect
+from tirx_triton.ir.ops import Addresses, Conduct, Effect
 from tirx_triton.ir.types import HANDLE, INT32, TENSOR_MAP
 
 Sources = frozenset[ir.Var]
 
 _NOTHING: Sources = frozenset()
 _PRIVATE = ir.Var(HANDLE, "memory that the program allocated")
-
-_ALLOCATORS = ("stack_alloca", "alloc_workspace")
-_LOADS = re.compile(r"(ldu?|atom|red|cp\.reduce|multimem\.(red|ld_reduce))\.")
 
 
 @dataclass
@@ -32,7 +29,7 @@ class Effects:
     exposed: set[int] = field(default_factory=set)  # used otherwise than by loads and stores
     hidden_writes: bool = False
     of_ops: Effect = Effect.PURE
-    read: set[int] = field(default_factory=set)  # as far as seen: foreign code may read others
+    read: set[int] = field(default_factory=set)  # with those that escape
 
 
 class Analysis:
@@ -40,7 +37,14 @@ class Analysis:
 
     def __init__(self, program: ir.Program) -> None:
         self.program = program
+        self.conducts: dict[ir.Call, Conduct] = {}
         self._found: dict[ir.Function, Effects] = {}
+
+    def learn(self, conducts: Mapping[ir.Call, Conduct]) -> None:
+        """What calls of CUDA C++ do, which is known only once that is compiled."""
+        if conducts:
+            self.conducts.update(conducts)
+            self._found.clear()
 
     def of(self, function: ir.Function, kernel: ir.Kernel | None = None) -> Effects:
         if function not in self._found:
@@ -49,6 +53,22 @@ class Analysis:
             self._found[function] = Effects(escaped=every, exposed=every)
             self._found[function] = _Tracer(self, kernel).trace(function)
         return self._found[function]
+
+
+def _of_tensor(tensor: ir.Expr) -> Sources:
+    assert isinstance(tensor, ir.Tensor)
+    return frozenset([tensor] if tensor.scope == "global" else [tensor, _PRIVATE])
+
+
+def _moved_address(opcode: str, inputs: Sequence[ir.Expr]) -> ir.Expr | None:
+    """The result of a PTX instruction, if it is one that may only move an address."""
+    match opcode.partition(".")[0], inputs:
+        case ("mov" | "cvta", [first]) | ("mapa", [first, _]):
+            return first
+        case ("add" | "sub" as op, [first, _]) | ("selp" as op, [first, _, _]):
+            args = (inputs[2], *inputs[:2]) if op == "selp" else tuple(inputs)
+            return ir.Call(first.type, "select" if op == "selp" else op, args)
+    return None
 
 
 class _Tracer:
@@ -60,6 +80,8 @@ class _Tracer:
         # A variable -> those whose addresses it may hold. A local tensor stands for its contents.
         self._holds: defaultdict[ir.Var, set[ir.Var]] = defaultdict(set)
         self._definitions = Definitions()
+        self._provenance = Provenance(self._definitions)
+        self._targets: list[ir.Expr] = []  # the addresses that are written
         self._exposed: set[ir.Var] = set()
         self._read: set[ir.Var] = set()
         self._of_ops: set[Effect] = set()
@@ -72,7 +94,8 @@ class _Tracer:
     def trace(self, function: ir.Function) -> Effects:
         self._block(function.body)
         positions = {p: i for i, p in enumerate(function.params) if p.type.is_address}
-        effects = Effects(hidden_writes=self._hidden_writes)
+        hidden = self._hidden_writes or self._provenance.any_is_foreign(self._targets)
+        effects = Effects(hidden_writes=hidden)
         for sources in self._written:
             reached = self._closure(sources)
             params = reached & positions.keys()
@@ -86,6 +109,7 @@ class _Tracer:
         effects.exposed = {positions[p] for p in self._closure(self._exposed) & positions.keys()}
         effects.exposed |= effects.escaped
         effects.read = {positions[p] for p in self._closure(self._read) & positions.keys()}
+        effects.read |= effects.escaped
         for each in self._of_ops:
             effects.of_ops |= each
         narrow = {self._definitions.origin(tensor, conversions=False) for tensor in self._narrow}
@@ -105,7 +129,7 @@ class _Tracer:
         for node in block:
             match node:
                 case ir.Store():
-                    self._store(node.tensor, node.index, self._sources(node.value))
+                    self._store(node.tensor, node.index, self._sources(node.value), node.value)
                 case ir.Ptx():
                     self._ptx(node)
                 case ir.Bind():
@@ -138,7 +162,9 @@ class _Tracer:
                     self._enter(self._analysis.of(kernel, kernel), node.args)
 
     def _bind(self, var: ir.Var, value: ir.Expr) -> None:
-        sources = self._sources(value)
+        is_view = isinstance(var, ir.Tensor) and isinstance(value, ir.Tensor)
+        sources = _of_tensor(value) if is_view else self._sources(value)
+        self._provenance.bind(var, value)
         self._holds[var] |= sources
         self._definitions.values[var] = value
         if isinstance(var, ir.Tensor) and var.scope == "local":
@@ -151,15 +177,23 @@ class _Tracer:
             if tensor.scope == "global" and index.type.scalar is INT32:
                 self._narrow.add(tensor)
 
-    def _store(self, tensor: ir.Tensor, index: ir.Expr, value: Sources) -> None:
+    def _store(
+        self, tensor: ir.Tensor, index: ir.Expr, sources: Sources, value: ir.Expr | None
+    ) -> None:
         self._index(tensor, index)
         if tensor.scope == "local":
-            self._holds[tensor] |= value
-            self._exposed |= value
+            self._holds[tensor] |= sources
+            self._exposed |= sources
+            if tensor.dtype.bits >= 64 or tensor in self._definitions.values:
+                self._provenance.store(tensor, value)
             return
-        self._escaped |= value
+        self._escaped |= sources
         if tensor.scope == "global":
-            self._written.add(frozenset([tensor]))
+            self._write(tensor, frozenset([tensor]))
+
+    def _write(self, address: ir.Expr, sources: Sources) -> None:
+        self._written.add(sources)
+        self._targets.append(address)
 
     def _ptx(self, node: ir.Ptx) -> None:
         opcode = node.opcode
@@ -169,6 +203,7 @@ class _Tracer:
         if node.predicate is not None:
             self._sources(node.predicate)
         carried = _NOTHING
+        inputs: list[ir.Expr] = []
         outputs: list[ir.Load] = []
         seen_address = False
         for operand in node.operands:
@@ -181,23 +216,38 @@ class _Tracer:
             self._exposed |= sources
             if slot.kind != "addr" and slot.bracket is None:
                 carried |= sources
+                inputs += values
                 continue
             on_chip = slot.space.startswith(("shared", "tmem", "local", "param"))
-            if not on_chip and (
-                _LOADS.match(opcode) or (seen_address and opcode.startswith("cp."))
-            ):
+            if not on_chip and ((seen_address and writes) or ops.reads_first_address(opcode)):
                 self._read |= sources
             if writes and not seen_address and not on_chip:
-                self._written.add(sources)
+                self._write(values[0], sources)
                 if ".tensor." in opcode:
                     self._through_maps.add(sources)
             elif not reads and not writes:
                 self._escaped |= sources
+                self._targets += values[:1] if slot.space == "global" else ()
             seen_address = True
         if writes:
             self._escaped |= carried
         for output in outputs:
-            self._store(output.tensor, output.index, carried)
+            self._store(output.tensor, output.index, carried, _moved_address(opcode, inputs))
+
+    def _foreign(self, conduct: Conduct, given: Sequence[ir.Expr]) -> None:
+        args = [
+            ir.Call(HANDLE, "address_of", (arg,)) if position in conduct.references else arg
+            for position, arg in enumerate(given)
+        ]
+        callee = Effects(
+            written={*conduct.written, *conduct.written_maps},
+            escaped=set(conduct.escaped),
+            hidden_writes=conduct.hidden_writes,
+            of_ops=conduct.effects,
+            read=set(range(len(args)) if conduct.read is None else conduct.read),
+        )
+        self._enter(callee, args)
+        self._through_maps.update(self._sources(args[each]) for each in conduct.written_maps)
 
     def _enter(self, callee: Effects, args: Sequence[ir.Expr]) -> None:
         self._hidden_writes |= callee.hidden_writes
@@ -208,7 +258,7 @@ class _Tracer:
             if position in callee.read:
                 self._read |= sources
             if position in callee.written:
-                self._written.add(sources)
+                self._write(arg, sources)
             if position in callee.escaped or not arg.type.is_address:
                 self._escaped |= sources
             if position in callee.narrow:
@@ -229,7 +279,9 @@ class _Tracer:
             if node.tensor.scope == "local" and node.type.bits >= 64:
                 sources = frozenset([node.tensor])
         elif isinstance(node, ir.Tensor) and node.scope != "global":
-            sources = frozenset([node, _PRIVATE])
+            sources = _of_tensor(node)
+            if node.scope == "local":  # anything may be stored through its address
+                self._provenance.store(node, None)
         elif isinstance(node, ir.Var) and node.type.bits >= 64:
             sources = frozenset([node])
         elif isinstance(node, ir.Let):
@@ -244,11 +296,11 @@ class _Tracer:
             if callee := functions.get(node.attrs["callee"]):
                 self._enter(self._analysis.of(callee, self._kernel), args)
                 return _NOTHING
-        if conduct := node.attrs.get(ops.CONDUCT):
-            known = Effects(set(conduct.written), set(conduct.escaped), of_ops=conduct.effects)
-            known.hidden_writes = conduct.hidden_writes
-            self._enter(known, args)
+        if conduct := self._analysis.conducts.get(node) or node.attrs.get(ops.CONDUCT):
+            self._foreign(conduct, args)
             return _NOTHING
+        if op == "cuda.wait_until" and isinstance(args[0], ir.Load):
+            self._provenance.store(args[0].tensor, None)
         if op == "address_of" and isinstance(args[0], ir.Load):
             self._index(args[0].tensor, args[0].index)
             return self._sources(args[0].tensor)
@@ -258,7 +310,7 @@ class _Tracer:
         if Effect.READS in effects and addresses in (Addresses.READS, Addresses.WRITES_FIRST):
             self._read |= self._all(args[:1])
         if addresses is Addresses.WRITES_FIRST:
-            self._written.add(self._sources(args[0]))
+            self._write(args[0], self._sources(args[0]))
             self._escaped |= self._all(args[1:])
             return _NOTHING
         sources = self._all(args)
@@ -266,10 +318,12 @@ class _Tracer:
             if not node.type.is_address or op in ("select", "if_then_else"):
                 self._exposed |= sources
             return sources if node.type.bits >= 64 else _NOTHING
-        if op in _ALLOCATORS:
+        if op in ALLOCATORS:
             return frozenset([_PRIVATE])
         if addresses is Addresses.ESCAPE:
             self._escaped |= sources
+            if op in ops.STORE_ANYWHERE:
+                self._targets += [arg for arg in args if arg.type.is_address]
         elif op == "isnullptr" or effects & ~Effect.READS:
             self._exposed |= sources
         return _NOTHING

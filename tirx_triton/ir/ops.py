@@ -46,6 +46,9 @@ class Conduct(NamedTuple):
     written: frozenset[int] = frozenset()  # arguments, by position
     escaped: frozenset[int] = frozenset()
     hidden_writes: bool = False  # to memory that no argument points to
+    read: frozenset[int] | None = None  # None if it may read any
+    written_maps: frozenset[int] = frozenset()  # tensor maps that a copy stores through
+    references: frozenset[int] = frozenset()  # elements that are passed by their addresses
 
 
 CONDUCT = "conduct"
@@ -143,6 +146,11 @@ _GROUPS = {
     ),
 }
 TABLE = {op: properties for properties, ops in _GROUPS.items() for op in ops.split()}
+# Those that let an address escape and store through it, wherever it points.
+STORE_ANYWHERE = frozenset(
+    "cuda.float22half2 cuda.half8tofloat8 cuda.float8tohalf8 cuda.cast_pair gpu_store_matrix_sync "
+    "cuda.mma_store cuda.timer_init cuda.timer_start cuda.timer_end cuda.timer_finalize".split()
+)
 
 # As an option of an op, in inline PTX, and in CUDA C++.
 _SYSTEM_SCOPE = re.compile(r"(^|\.)sys\b|_system\b")
@@ -150,6 +158,15 @@ _SYSTEM_SCOPE = re.compile(r"(^|\.)sys\b|_system\b")
 # PTX instructions go by the start of their opcodes.
 _PTX_READERS = ("ld", "prefetch", "applypriority", "createpolicy", "fence", "multimem.ld_reduce")
 _PTX_WRITERS = ("st", "red.", "atom.", "cp.", "multimem.", "tensormap.")
+_PTX_LOADERS = (
+    "ld",
+    "atom.",
+    "red.",
+    "cp.reduce.",
+    "multimem.red",
+    "multimem.ld",
+    "multimem.cp.red",
+)
 _ORDERS_ACROSS_GRIDS = frozenset(("gpu", "gl", "volatile"))
 _PTX_ARITHMETIC = frozenset(
     "abs and bfe bfi bfind bmsk brev clz cnot copysign cos cvt cvta div dp2a dp4a ex2 fma fns lg2 "
@@ -183,6 +200,11 @@ def of_ptx(opcode: str) -> Properties:
     if not on_chip and not _ORDERS_ACROSS_GRIDS.isdisjoint(parts):
         effects |= _E.AWAITS_GRID
     return properties._replace(effects=effects)
+
+
+def reads_first_address(opcode: str) -> bool:
+    """Whether an instruction depends on what its first address holds."""
+    return opcode.startswith(_PTX_LOADERS)
 
 
 def _of_instruction(opcode: str) -> Properties:

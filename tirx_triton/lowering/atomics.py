@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
-from tirx_triton.ir.types import BOOL, HANDLE, UINT32, VOID, Kind, Type
-from tirx_triton.lowering.casts import convert
+from tirx_triton.ir.types import BOOL, HANDLE, UINT32, Kind, Type
 from tirx_triton.lowering.context import Context, constant, register_type, rule
 from tirx_triton.lowering.memory import Destination, shared_address
+from tirx_triton.ptx.sequences import bfloat16_atomic_add
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
@@ -35,18 +35,17 @@ def _address(ctx: Context, node: ir.Expr) -> tuple[str, Value]:
 
 
 def _atomic(ctx: Context, operation: str, address: ir.Expr, *values: Value) -> Value:
-    b, type = ctx.b, values[0].type
-    carrier = t.integer(t.bits(type) * t.lanes(type)) if t.lanes(type) > 1 else type
     space, pointer = _address(ctx, address)
     operands = ", ".join(f"${2 + number}" for number in range(len(values)))
+    return _update(ctx, f"atom{space}.{operation} $0, [$1], {operands};", pointer, *values)
+
+
+def _update(ctx: Context, text: str, pointer: Value, *values: Value) -> Value:
+    b, type = ctx.b, values[0].type
+    carrier = t.integer(t.bits(type) * t.lanes(type)) if t.lanes(type) > 1 else type
     inputs = [pointer, *(b.bitcast(value, carrier) for value in values)]
-    (old,) = b.asm(f"atom{space}.{operation} $0, [$1], {operands};", inputs, [carrier], memory=True)
+    (old,) = b.asm(text, inputs, [carrier], memory=True)
     return b.bitcast(old, type)
-
-
-def _add_by_exchange(ctx: Context, address: ir.Expr, value: Value) -> Value:
-    """LLVM makes a compare-and-swap loop of an addition that the architecture lacks."""
-    return ctx.b.atomic("fadd", ctx.expr_as(address, HANDLE), value)
 
 
 def _add_vector(ctx: Context, address: ir.Expr, value: Value, type: Type) -> Value:
@@ -58,41 +57,10 @@ def _add_vector(ctx: Context, address: ir.Expr, value: Value, type: Type) -> Val
     return b.vector(b.asm(text, inputs, [t.F32] * count, memory=True))
 
 
-def _word_type(ctx: Context, call: ir.Call) -> Type:
-    """The type of what an atomic updates: the destination's, or through a `void*` the operand's."""
-    address, operand = call.args[:2]
-    element = address.type.pointee
-    match ctx.definitions.origin(address, conversions=False):
-        case ir.Call(op="address_of", args=[ir.Load(tensor=tensor)]) if element is VOID:
-            element = tensor.dtype
-    if element is None or element is VOID:
-        return operand.type
-    if element.lanes not in (1, operand.type.lanes):
-        raise CompileError(f"T.{call.op} cannot update a {element} with a {operand.type}")
-    return element if element.is_address else element.vector(operand.type.lanes)
-
-
-def _old_value(ctx: Context, call: ir.Call, old: Value, type: Type) -> Value:
-    """TIRx gives the call its operand's type, which may not hold what the destination did."""
-    if call.type in (type, VOID):
-        return old
-    if type.is_integer:
-        is_exact = call.type.is_integer and type.bits <= call.type.bits
-    else:
-        is_exact = not call.type.is_integer and type.bits < call.type.bits
-    if not is_exact:
-        statements = ir.statements(ctx.function.body)
-        if not any(isinstance(node, ir.Evaluate) and node.value is call for node in statements):
-            ctx.warn(
-                f"T.{call.op} returns the old {type} as its operand's type, {call.type}; "
-                f'write the operand as T.cast(..., "{type}")'
-            )
-    return convert(ctx, old, type, call.type)
-
-
 def _add(ctx: Context, address: ir.Expr, value: Value, type: Type) -> Value:
     if type.name == "bfloat16" and type.lanes <= 2 and ctx.options.capability < 90:
-        return _add_by_exchange(ctx, address, value)
+        space, pointer = _address(ctx, address)
+        return _update(ctx, bfloat16_atomic_add(space, type.lanes), pointer, value)
     if str(type) in ("float32x2", "float32x4"):
         return _add_vector(ctx, address, value, type)
     if str(type) not in _ADD_SUFFIXES:
@@ -102,20 +70,19 @@ def _add(ctx: Context, address: ir.Expr, value: Value, type: Type) -> Value:
 
 @rule("cuda.atomic_add", "atomic_add")
 def _atomic_add(ctx: Context, call: ir.Call) -> Value:
+    """passes/atomics.py has given the operands and the result the type of the word."""
     address, operand = call.args
-    type = _word_type(ctx, call)
-    return _old_value(ctx, call, _add(ctx, address, ctx.expr_as(operand, type), type), type)
+    return _add(ctx, address, ctx.expr(operand), operand.type)
 
 
 @rule("cuda.atomic_cas")
 def _compare_and_swap(ctx: Context, call: ir.Call) -> Value:
     address, *operands = call.args
-    type = _word_type(ctx, call)
+    type = operands[0].type
     bits = type.bits * type.lanes
     if bits not in (16, 32, 64, 128) or type.is_address or type.kind is Kind.BOOL:
         raise CompileError(f"there is no atomic compare-and-swap of {type}")
-    old = _atomic(ctx, f"cas.b{bits}", address, *(ctx.expr_as(value, type) for value in operands))
-    return _old_value(ctx, call, old, type)
+    return _atomic(ctx, f"cas.b{bits}", address, *map(ctx.expr, operands))
 
 
 @rule("cuda.wait_until")

@@ -8,13 +8,15 @@ asm, so there is no call at run time and registers stay registers.
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
+from tirx_triton import ir
 from tirx_triton.errors import CompileError, Location
 from tirx_triton.ir.options import Options
 from tirx_triton.lowering import cuda_headers
-from tirx_triton.ttgir import Module, Op
+from tirx_triton.ptx import effects
+from tirx_triton.ttgir import Module, Op, Value
 
 OPERAND = "tirx_operand_"  # followed by its number, this stands for `$n` in a wrapper
 
@@ -59,6 +61,9 @@ _INSTALL = "install NVRTC and the CUDA headers, for example as this package's nv
 class _Wrapper:
     name: str
     loc: Location | None
+    inputs: range  # the numbers of their operands
+    pointers: set[int]  # which of the inputs, counted from 0
+    listeners: list[Callable[[effects.Uses], None]] = field(default_factory=list)
     ops: list[Op] = field(default_factory=list)
 
 
@@ -68,21 +73,35 @@ class Unit:
     def __init__(self) -> None:
         self._sources: dict[str, tuple[str, Location | None]] = {}
         self._wrappers: dict[str, _Wrapper] = {}
+        # Local tensors that calls get a copy of, with their memory, and those that they must not.
+        self.copied: dict[ir.Tensor, Value] = {}
+        self.pinned: set[ir.Tensor] = set()
 
     def add_source(self, function: str, source: str, loc: Location | None) -> None:
         if self._sources.setdefault(function, (source, loc))[0] != source:
             raise CompileError(f"{function} is given two different sources")
 
-    def wrapper(self, body: str, loc: Location | None) -> _Wrapper:
+    def wrapper(
+        self, body: str, loc: Location | None, inputs: range, pointers: set[int]
+    ) -> _Wrapper:
         """The wrapper with these statements. Its `ops` have its name as their asm text for now."""
-        return self._wrappers.setdefault(body, _Wrapper(f"tirx_call_{len(self._wrappers)}", loc))
+        name = f"tirx_call_{len(self._wrappers)}"
+        return self._wrappers.setdefault(body, _Wrapper(name, loc, inputs, pointers))
 
     def link(self, module: Module, options: Options) -> None:
         if not self._wrappers:
             return
+        self._pin_what_is_addressed(module)
         ptx = self._compile(options)
         bodies = {match[1]: match[2] for match in _WRAPPER.finditer(ptx)}
+        entries = {
+            each.name: ({f"{OPERAND}{k}": n for n, k in enumerate(each.inputs)}, each.pointers)
+            for each in self._wrappers.values()
+        }
+        uses = effects.of_functions(ptx, entries)
         for wrapper in self._wrappers.values():
+            for listener in wrapper.listeners:
+                listener(uses[wrapper.name])
             template = _as_template(_SHARED_ARRAY.sub("", bodies[wrapper.name]))
             for op in wrapper.ops:
                 op.attributes["template"] = template
@@ -90,6 +109,21 @@ class Unit:
         arrays = [array for body in bodies.values() for array in _SHARED_ARRAY.findall(body)]
         rest = "".join(arrays) + _HEADER_LINES.sub("", _WRAPPER.sub("", ptx))
         module.prelude = re.sub(r"(?m)^\.(visible|weak) (?=\.func)", "", rest)
+
+    def _pin_what_is_addressed(self, module: Module) -> None:
+        """A copy would hide a tensor from whoever else has its address."""
+        tensors = {memory: tensor for tensor, memory in self.copied.items()}
+        allocated = {op.result for function in module.functions for op in function.prologue}
+        self.pinned.update(tensors[memory] for memory in tensors.keys() - allocated)
+        for function in module.functions if tensors else ():
+            for op in (op for block in function.blocks for op in block.ops):
+                for position, operand in enumerate(op.operands):
+                    if operand not in tensors:
+                        continue
+                    if op.name == "llvm.getelementptr" and op.result:
+                        tensors[op.result] = tensors[operand]
+                    elif (op.name, position) not in (("llvm.load", 0), ("llvm.store", 1)):
+                        self.pinned.add(tensors[operand])
 
     def _pieces(self) -> Iterator[tuple[str, str, Location | None]]:
         """Each piece of C++, with the file name that NVRTC gives it and the call that it is for."""

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
+from tirx_triton.ir import ops
 from tirx_triton.ir.types import HANDLE, TENSOR_MAP, VOID, Kind, Type
 from tirx_triton.lowering import cuda_source, registers, storage
 from tirx_triton.lowering.context import Context, constant, rule
 from tirx_triton.lowering.debugging import printf
 from tirx_triton.lowering.functions import call_helper
 from tirx_triton.lowering.math import known_extern
+from tirx_triton.ptx.effects import Uses
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
@@ -81,14 +84,16 @@ def _may_take_references(name: str, source: str) -> bool:
     """False only if the source shows that every parameter of `name` is taken by value."""
     plain = re.escape(name.partition("<")[0].rpartition("::")[2])
     hidden = re.search(rf"#\s*define|\b(typedef|using)\b[^;]*&|\b{plain}\s*\([^;{{]*&", source)
-    return hidden is not None
+    is_in_a_header = "#" in source and not re.search(rf"\b{plain}\s*\(", source)
+    return hidden is not None or is_in_a_header
 
 
 def _local_place(ctx: Context, pointer: ir.Expr) -> tuple[ir.Tensor, int] | None:
-    """The small local tensor that `pointer` points into, and the offset in bytes, if constant."""
+    """The local tensor to copy that `pointer` points into, and the offset in bytes, if constant."""
     match ctx.definitions.origin(pointer):
         case ir.Tensor(scope="local") as tensor if tensor not in ctx.volatile:
-            return (tensor, 0) if storage.byte_size(tensor) <= _LARGEST_COPY else None
+            is_pinned = tensor in ctx.state(cuda_source.Unit).pinned
+            return None if is_pinned or storage.byte_size(tensor) > _LARGEST_COPY else (tensor, 0)
         case ir.Call(op="address_of", args=[ir.Load(tensor=base, index=ir.Const(value=index))]):
             step = index * storage.size_in_bits(base.dtype) // 8
             place = _local_place(ctx, base)
@@ -108,6 +113,20 @@ class _Wrapper:
         self.outputs: list[tuple[str, str]] = []  # the register type and C++ expression of each
         self.copies: dict[ir.Tensor, str] = {}
         self.statements: list[str] = []
+        self.pointers: set[int] = set()  # among the inputs
+        # An input -> the argument that it is. A tensor's element may be passed by its address.
+        self.arguments: dict[int, ir.Expr] = {}
+        self.references: set[ir.Expr] = set()
+        self.locals: set[ir.Expr] = set()  # arguments that may point to one, which holds addresses
+
+    def argument(self, node: ir.Expr, by_reference: bool) -> str:
+        if by_reference and isinstance(node, ir.Load) and node.index.type.lanes == 1:
+            self.references.add(node)
+            address = ir.Call(HANDLE, "address_of", (node,))
+            return f"*{self._pointer(node, address, f'{_c_type(node.type)}*')}"
+        if node.type.is_address:
+            return "*" * (node.type is TENSOR_MAP) + self._pointer(node, node, _c_type(node.type))
+        return (isinstance(node, ir.Const) and _c_literal(node)) or self._value(node)
 
     def read(self, value: Value) -> str:
         """A C++ variable that holds an i32 or i64 operand."""
@@ -117,11 +136,17 @@ class _Wrapper:
         self.statements.append(f"uint{bits}_t {name}; asm volatile({move});")
         return name
 
-    def pointer(self, node: ir.Expr, type: str, copy_locals: bool) -> str:
+    def _pointer(self, argument: ir.Expr, node: ir.Expr, type: str) -> str:
         b = self.ctx.b
-        if copy_locals and (place := _local_place(self.ctx, node)):
-            return f"({type})((char*){self._copy(place[0])} + {place[1]})"
+        if place := _local_place(self.ctx, node):
+            self.locals.add(argument)
+            copy = self.copies.setdefault(place[0], f"tirx_copy_{len(self.copies)}")
+            return f"({type})((char*){copy} + {place[1]})"
         pointer = self.ctx.expr(node)
+        if pointer.type == t.GENERIC and node.type is not TENSOR_MAP:
+            self.locals.add(argument)
+        self.pointers.add(len(self.inputs))
+        self.arguments[len(self.inputs)] = argument
         if pointer.type == t.SHARED:
             address = self.read(b.cast("ptrtoint", pointer, t.I32))
             return f"({type})__cvta_shared_to_generic({address})"
@@ -129,33 +154,34 @@ class _Wrapper:
         is_global = pointer.type == t.GLOBAL
         return f"({type})__cvta_global_to_generic({address})" if is_global else f"({type}){address}"
 
-    def value(self, node: ir.Expr) -> str:
+    def _value(self, node: ir.Expr) -> str:
         b, size = self.ctx.b, storage.size_in_bits(node.type)
-        count = -(-size // 32)
         bits = b.bitcast(storage.pack(b, self.ctx.expr(node), node.type), t.integer(size))
-        words = b.bitcast(b.resize(bits, t.integer(32 * count)), t.vector(t.I32, count))
-        names = ", ".join(map(self.read, b.lanes(words)))
+        if size == 64:  # in one piece, since it may be an address
+            self.arguments[len(self.inputs)] = node
+            source = self.read(bits)
+        else:
+            count = -(-size // 32)
+            words = b.bitcast(b.resize(bits, t.integer(32 * count)), t.vector(t.I32, count))
+            source = f"tirx_words<{count}>{{{', '.join(map(self.read, b.lanes(words)))}}}"
         # A named variable, because stock's argument is one and may bind to a reference.
         type, name = _c_type(node.type), f"tirx_value_{len(self.statements)}"
-        self.statements.append(
-            f"{type} {name} = tirx_bits<{type}>(tirx_words<{count}>{{{names}}});"
-        )
+        self.statements.append(f"{type} {name} = tirx_bits<{type}>({source});")
         return name
 
-    def _copy(self, tensor: ir.Tensor) -> str:
-        if tensor not in self.copies:
-            b, name = self.ctx.b, f"tirx_copy_{len(self.copies)}"
-            self.copies[tensor] = name
-            unit, count = _units(tensor)
-            parts = registers.load_group(b, self.ctx.expr(tensor), unit, count)
-            names = [self.read(b.resize(part, t.I32)) for part in parts]
-            values = ", ".join(f"(uint{t.bits(unit)}_t){name}" for name in names)
-            self.statements.append(f"alignas(16) uint{t.bits(unit)}_t {name}[] = {{{values}}};")
-            self.outputs += [(t.I32, f"(uint32_t){name}[{number}]") for number in range(count)]
-        return self.copies[tensor]
+    def _copy_in(self, tensor: ir.Tensor, name: str) -> None:
+        b, (unit, count) = self.ctx.b, _units(tensor)
+        memory = self.ctx.state(cuda_source.Unit).copied[tensor] = self.ctx.expr(tensor)
+        parts = registers.load_group(b, memory, unit, count)
+        names = [self.read(b.resize(part, t.I32)) for part in parts]
+        values = ", ".join(f"(uint{t.bits(unit)}_t){name}" for name in names)
+        self.statements.append(f"alignas(16) uint{t.bits(unit)}_t {name}[] = {{{values}}};")
+        self.outputs += [(t.I32, f"(uint32_t){name}[{number}]") for number in range(count)]
 
     def finish(self, call: str, result: Type) -> str:
         """The wrapper's statements, with the result's words as the last outputs."""
+        for tensor, name in self.copies.items():  # only now, as a later argument may change one
+            self._copy_in(tensor, name)
         if result is VOID:
             self.statements.append(f"{call};")
         else:
@@ -172,6 +198,29 @@ class _Wrapper:
 
         return re.sub(r'tirx_input_(\d+);"', operand, "\n".join(self.statements))
 
+    def note(self, call: ir.Call, uses: Uses) -> None:
+        """Record what the compiled wrapper does, in terms of the arguments of `call`."""
+
+        def positions(nodes: Collection[ir.Expr | None]) -> frozenset[int]:
+            return frozenset(n for n, arg in enumerate(call.args) if arg in nodes)
+
+        def given(inputs: set[int]) -> frozenset[int]:
+            return positions({self.arguments.get(number) for number in inputs})
+
+        if uses.leaks_stack:
+            self.ctx.state(cuda_source.Unit).pinned.update(self.copies)
+        known = call.attrs.get(ops.CONDUCT) or ops.Conduct(ops.of_call(call).effects)
+        is_lost = any(not given({number}) for number in uses.written | uses.written_maps)
+        self.ctx.b.module.conducts[call] = ops.Conduct(
+            known.effects | uses.effects,
+            written=given(uses.written),
+            escaped=known.escaped | given(uses.escaped) | positions(self.locals),
+            hidden_writes=known.hidden_writes or uses.hidden_writes or is_lost,
+            read=given(uses.read),
+            written_maps=given(uses.written_maps),
+            references=positions(self.references),
+        )
+
 
 def _units(tensor: ir.Tensor) -> tuple[str, int]:
     """The widest integer that a tensor is a whole number of, and that number."""
@@ -180,54 +229,20 @@ def _units(tensor: ir.Tensor) -> tuple[str, int]:
     return t.integer(8 * unit), size // unit
 
 
-def _can_copy_locals(ctx: Context, pointers: Sequence[ir.Expr], result: Type) -> bool:
-    """Whether the callee can tell no difference if it is given copies of local tensors."""
-
-    def is_elsewhere(pointer: ir.Expr) -> bool:
-        match ctx.definitions.origin(pointer):
-            case ir.Call(op="address_of", args=[ir.Load(tensor=tensor)]):
-                return is_elsewhere(tensor)
-            case ir.Tensor(scope=scope):
-                return scope != "local"
-            case origin:
-                return origin in ctx.kernel.params
-
-    could_keep_a_pointer = result.is_address or any(
-        pointer.type.pointee is not None and pointer.type.pointee.is_address for pointer in pointers
-    )
-    return not could_keep_a_pointer and all(
-        _local_place(ctx, pointer) or is_elsewhere(pointer) for pointer in pointers
-    )
-
-
 def call_cuda(
-    ctx: Context, name: str, args: Sequence[ir.Expr], result: Type, source: str
+    ctx: Context, call: ir.Call, name: str, args: Sequence[ir.Expr], result: Type, source: str
 ) -> Value | None:
-    """Call the CUDA C++ function `name`, which `source` or CUDA itself defines."""
+    """For `call`, call the CUDA C++ function `name`, which `source` or CUDA itself defines."""
     if not re.fullmatch(r"[A-Za-z_][\w:]*(<[\w\s:,*<>-]*>)?", name, re.ASCII):
         raise CompileError(f"{name!r} is not the name of a C++ function")
     b, unit, wrapper = ctx.b, ctx.state(cuda_source.Unit), _Wrapper(ctx)
     unit.add_source(name, source, b.loc)
     by_reference = _may_take_references(name, source)
-    addresses: list[ir.Expr | None] = [
-        ir.Call(HANDLE, "address_of", (arg,))
-        if by_reference and isinstance(arg, ir.Load) and arg.index.type.lanes == 1
-        else arg
-        if arg.type.is_address
-        else None
-        for arg in args
-    ]
-    copy_locals = _can_copy_locals(ctx, [*filter(None, addresses)], result)
-    texts = []
-    for arg, address in zip(args, addresses, strict=True):
-        if address is None:
-            texts.append((isinstance(arg, ir.Const) and _c_literal(arg)) or wrapper.value(arg))
-        elif address is not arg:
-            texts.append(f"*{wrapper.pointer(address, f'{_c_type(arg.type)}*', copy_locals)}")
-        else:
-            pointer = wrapper.pointer(arg, _c_type(arg.type), copy_locals)
-            texts.append(f"*{pointer}" if arg.type is TENSOR_MAP else pointer)
-    site = unit.wrapper(wrapper.finish(f"{name}({', '.join(texts)})", result), b.loc)
+    texts = [wrapper.argument(arg, by_reference) for arg in args]
+    body = wrapper.finish(f"{name}({', '.join(texts)})", result)
+    inputs = range(len(wrapper.outputs), len(wrapper.outputs) + len(wrapper.inputs))
+    site = unit.wrapper(body, b.loc, inputs, wrapper.pointers)
+    site.listeners.append(functools.partial(wrapper.note, call))
     first = len(b.block.ops)
     values = b.asm(site.name, wrapper.inputs, [type for type, _ in wrapper.outputs], memory=True)
     site.ops.append(b.block.ops[first])
@@ -255,7 +270,7 @@ def _func_call(ctx: Context, call: ir.Call) -> Value | None:
     name_text, source_text = (
         constant(arg, "a function's name or source") for arg in (name, source)
     )
-    return call_cuda(ctx, str(name_text), args, call.type, str(source_text))
+    return call_cuda(ctx, call, str(name_text), args, call.type, str(source_text))
 
 
 @rule("cuda.iket_official_event")
@@ -263,7 +278,8 @@ def _official_event(ctx: Context, call: ir.Call) -> Value | None:
     """What an annotation becomes if the user has run TIRx's LowerIket: a call with its source."""
     event, source, *payload = call.args
     text = constant(source, "the source of an IKET event")
-    return call_cuda(ctx, "tvm_builtin_iket_official_event", [event, *payload], call.type, text)
+    name = "tvm_builtin_iket_official_event"
+    return call_cuda(ctx, call, name, [event, *payload], call.type, text)
 
 
 @rule("call_extern", "call_pure_extern")
@@ -282,20 +298,19 @@ def _extern(ctx: Context, call: ir.Call) -> Value | None:
         )
         source = f'extern "C" __device__ {_c_type(call.type.scalar)} {name}({params});'
     if call.type.lanes == 1:
-        return call_cuda(ctx, name, args, call.type, source)
-    return _call_each_lane(ctx, name, args, call.type, source)
+        return call_cuda(ctx, call, name, args, call.type, source)
+    return _call_each_lane(ctx, call, name, source)
 
 
-def _call_each_lane(
-    ctx: Context, name: str, args: Sequence[ir.Expr], result: Type, source: str
-) -> Value:
+def _call_each_lane(ctx: Context, call: ir.Call, name: str, source: str) -> Value:
+    args, result = call.args[1:], call.type
     columns = [ctx.b.lanes(ctx.expr(arg)) for arg in args]
     lanes = []
     for lane in range(result.lanes):
         scalars = [ir.Var(arg.type.scalar, "lane") for arg in args]
         for scalar, column in zip(scalars, columns, strict=True):
             ctx.values[scalar] = column[lane % len(column)]
-        value = call_cuda(ctx, name, scalars, result.scalar, source)
+        value = call_cuda(ctx, call, name, scalars, result.scalar, source)
         assert value is not None
         lanes.append(value)
     return ctx.b.vector(lanes)

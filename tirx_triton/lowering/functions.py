@@ -38,7 +38,20 @@ def parameter_kind(type: Type) -> str:
 
 
 def lower(kernel: ir.Kernel) -> Module:
-    """The TTGIR of a kernel, custom ops included."""
+    """The TTGIR of a kernel, custom ops included.
+
+    CUDA C++ gets copies of small local tensors, which so stay in registers. Where it proves that
+    a copy can be told from its tensor, the kernel is lowered again with the true address.
+    """
+    pinned: set[ir.Tensor] = set()
+    while True:
+        module, unit = _lower(kernel, pinned)
+        if unit.pinned == pinned:
+            return module
+        pinned = unit.pinned
+
+
+def _lower(kernel: ir.Kernel, pinned: set[ir.Tensor]) -> tuple[Module, cuda_source.Unit]:
     threads = math.prod(kernel.block) if kernel.block else _MAX_THREADS
     module = Module(
         kernel.options.capability, -(-threads // 32), kernel.options.arch, kernel.cluster
@@ -48,6 +61,8 @@ def lower(kernel: ir.Kernel) -> Module:
     for setting in kernel.options.ignored:
         module.diagnostics.append(Diagnostic(f"{setting} has no effect here", kernel.loc))
     ctx = Context(kernel, kernel, Builder(module, function))
+    unit = ctx.state(cuda_source.Unit)
+    unit.pinned |= pinned
     try:
         if threads > _MAX_THREADS:
             raise CompileError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
@@ -56,10 +71,10 @@ def lower(kernel: ir.Kernel) -> Module:
             ctx.values[param] = _kernel_parameter(ctx, param)
         ctx.block(kernel.body)
         ctx.b.return_()
-        ctx.state(cuda_source.Unit).link(module, kernel.options)
+        unit.link(module, kernel.options)
     except CompileError as error:
         raise error.at(ctx.b.loc) from error.__cause__
-    return module
+    return module, unit
 
 
 def _launch_bounds(ctx: Context) -> dict[str, int | tuple[int, ...]]:

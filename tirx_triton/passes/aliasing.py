@@ -8,7 +8,6 @@ for, and arguments that overlap. The general kernel makes no such promise.
 from __future__ import annotations
 
 import itertools
-import re
 from collections.abc import Sequence
 
 from tirx_triton import ir
@@ -19,9 +18,10 @@ from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Effect
 from tirx_triton.ir.traversal import child_fields
 from tirx_triton.ir.types import BOOL, HANDLE, TENSOR_MAP, Kind
+from tirx_triton.ptx.effects import of_module
 
 _AWAITS = Effect.AWAITS_GRID | Effect.AWAITS_PEERS
-_OPCODE = re.compile(r"(?<![\w.%$/])[a-z]\w*(?:\.[\w:]+)+")
+_MOST_PAIRS = 4096  # that a launch tests for overlap; their number is quadratic in the arguments
 _AN_OP = ir.Var(HANDLE, "whatever an op with effects may write")
 
 
@@ -31,30 +31,49 @@ def unaliased(kernel: ir.Kernel, effects: Effects, sites: Sequence[Site]) -> tup
         return ()
     alone = not effects.of_ops & ~(Effect.READS | Effect.WRITES)
     used = effects.written | effects.exposed
+    addresses = [param for param in kernel.params if param.type.is_address]
+    written = effects.written | effects.escaped
+    if len(written) * (2 * len(addresses) - len(written) - 1) // 2 > _MOST_PAIRS:
+        return ()
+    untestable = {
+        param
+        for pair in pairs(kernel, effects, addresses)
+        if any(tests(site, kernel, [pair]) is None for site in sites)
+        for param in (pair.first, pair.second)
+    }
     found = tuple(
         param
         for position, param in enumerate(kernel.params)
         if param.type.kind is Kind.POINTER
         and (alone or position not in used)
-        and all(tests(site, kernel, pairs(kernel, effects, [param])) is not None for site in sites)
+        and param not in untestable
     )
     return found if found and _Hazards(kernel, found).may_move else ()
 
 
-def holds_for(variant: ir.Kernel, ptx: str) -> bool:
-    """Whether the promise stands, now that the PTX shows what the kernel's CUDA C++ does."""
-    opcodes = set(_OPCODE.findall(ptx)) if variant.unaliased else ()
-    return not any(ops.of_ptx(opcode).effects & _AWAITS for opcode in opcodes)
+def objection(variant: ir.Kernel, ptx: str, assumed: Effects, found: Effects) -> str | None:
+    """Why the promise fails, now that the kernel's CUDA C++ is compiled and its effects `found`."""
+    if not variant.unaliased:
+        return None
+    if of_module(ptx) & _AWAITS:
+        return "its CUDA C++ may wait for another launch"
+    if (
+        found.hidden_writes
+        or not found.written | found.escaped <= assumed.written | assumed.escaped
+    ):
+        return "its CUDA C++ may write through a reference, or through an address that it loads"
+    return None
 
 
 def pairs(kernel: ir.Kernel, effects: Effects, promised: Sequence[ir.Var]) -> tuple[ir.Apart, ...]:
     """What must not overlap, for these pointers to be `noalias`."""
     written = {kernel.params[position] for position in effects.written | effects.escaped}
-    addresses = [param for param in kernel.params if param.type.is_address]
+    addresses = [param for param in kernel.params if param.type.is_address] if promised else []
+    apart = set(promised)
     return tuple(
         ir.Apart(first, second)
         for first, second in itertools.combinations(addresses, 2)
-        if (first in promised or second in promised) and (first in written or second in written)
+        if (first in apart or second in apart) and (first in written or second in written)
     )
 
 

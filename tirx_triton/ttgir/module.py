@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tirx_triton.errors import Diagnostic, Location
+from tirx_triton.ir import Call
+from tirx_triton.ir.ops import Conduct
 
 
 @dataclass(slots=True, eq=False)
@@ -102,3 +104,4 @@ class Module:
     functions: list[Function] = field(default_factory=list)  # the kernel is the first
     diagnostics: list[Diagnostic] = field(default_factory=list)
     prelude: str = ""  # PTX declarations that inline PTX refers to
+    conducts: dict[Call, Conduct] = field(default_factory=dict)  # of the calls of CUDA C++

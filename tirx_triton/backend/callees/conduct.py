@@ -8,8 +8,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tirx_triton.backend.llvm.callees import RESULT
-from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Conduct, Effect
+from tirx_triton.ptx.effects import of_inline
 
 _PURE_DIALECTS = ("arith.", "math.", "ub.")
 _CARRIERS = frozenset(
@@ -20,15 +20,20 @@ _PURE = frozenset(
     "builtin.module cf.br cf.cond_br tt.clampf tt.fp_to_fp tt.func tt.make_range "
     "tt.mulhiui tt.precise_divf tt.precise_sqrt tt.return".split()
 )
-_READERS = ("tt.load", "ttg.async_copy_global_to_local")
-_WRITERS = ("tt.store", "tt.atomic_rmw", "tt.atomic_cas")
+_ACCESSES = {
+    "tt.store": Effect.WRITES,
+    "tt.atomic_store": Effect.WRITES | Effect.SYNCHRONISES,
+    **dict.fromkeys(("tt.load", "ttg.async_copy_global_to_local"), Effect.READS),
+    **dict.fromkeys(("tt.atomic_load", "tt.atomic_poll"), Effect.READS | Effect.SYNCHRONISES),
+    **dict.fromkeys(
+        ("tt.atomic_rmw", "tt.atomic_cas"), Effect.READS | Effect.WRITES | Effect.SYNCHRONISES
+    ),
+}
 _OBSERVERS = ("tt.get_program_id", "tt.get_num_programs")
 # These are not safe to run on values that the kernel would have kept from them.
 _LOOPS = ("scf.for", "scf.while")
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 _ASM = "tt.elementwise_inline_asm"
-_OPCODE = re.compile(r"(?:^|[;{}])\s*(?:@!?\w+\s+)?([a-z][\w.:]*)\s[^;]*(?=;)")
-_SPECIAL_REGISTER = re.compile(r"%[a-z]")
 _SYSTEM_ATOMIC = re.compile(r"\btt\.atomic_\w+ [\w, ]*\bsys\b")
 _ELSEWHERE = -1  # stands for any address that no argument gave
 
@@ -39,30 +44,24 @@ def of(module: Any, pointers: Sequence[bool]) -> Conduct:
     module.walk(tracer.visit)  # an op comes after those in its regions
     function = module.get_function(module.get_entry_func_name())
     positions = {function.args(n).id(): n for n, is_pointer in enumerate(pointers) if is_pointer}
-    written, escaped = tracer.origins(tracer.written), tracer.origins(tracer.escaped)
+    read, written, escaped = map(tracer.origins, (tracer.read, tracer.written, tracer.escaped))
     peers = Effect.AWAITS_PEERS if _SYSTEM_ATOMIC.search(str(module)) else Effect.PURE
     return Conduct(
         tracer.effects | peers,
         written=frozenset(positions[value] for value in written & positions.keys()),
         escaped=frozenset(positions[value] for value in escaped & positions.keys()),
         hidden_writes=_ELSEWHERE in written,
+        read=frozenset(positions[value] for value in read & positions.keys()),
     )
-
-
-def _effects_of_asm(op: Any) -> Effect:
-    """`is_pure=True` is often said of a shuffle or a special register, so read the text too."""
-    text = op.get_str_attr("asm_string")
-    effects = Effect.OBSERVES if _SPECIAL_REGISTER.search(text) else Effect.PURE
-    for opcode in _OPCODE.findall(re.sub(r"//.*", "", text).replace(";", " ;")):
-        effects |= ops.of_ptx(opcode).effects
-    return effects if op.get_bool_attr("pure") else effects | Effect.UNKNOWN
 
 
 class _Tracer:
     def __init__(self) -> None:
         self.effects = Effect.PURE
+        self.read: set[int] = set()
         self.written: set[int] = set()
         self.escaped: set[int] = set()
+        self._addresses: set[int] = set()  # integers that are a pointer's very bits
         self._made_from: defaultdict[int, set[int]] = defaultdict(set)
         # A region -> its block's arguments, and what its terminator passes on.
         self._regions: dict[int, tuple[list[int], list[int]]] = {}
@@ -93,18 +92,35 @@ class _Tracer:
             return
         for output in filter(_is_address, outputs):
             self._made_from[output.id()].add(_ELSEWHERE)
-        if name in _READERS:
-            self.effects |= Effect.READS
-        elif name in _WRITERS:
-            self.effects |= Effect.READS | Effect.WRITES
-            if name != "tt.store":
-                self.effects |= Effect.SYNCHRONISES
-            self.written.update(addresses[:1])
-            self.escaped.update(addresses[1:])
-        else:  # an address that goes anywhere else is lost from sight
+        if effects := _ACCESSES.get(name):
+            self.effects |= effects
+            self.read.update(addresses[:1] if Effect.READS in effects else ())
+            self.written.update(addresses[:1] if Effect.WRITES in effects else ())
+            self.escaped.update(addresses[1:] if Effect.WRITES in effects else ())
+            return
+        if name == _ASM:
+            self._asm(op, values)
+        else:
             self.effects |= _effects(op, name)
-            self.written.update(addresses)
-            self.escaped.update(addresses)
+        if name == "tt.ptr_to_int":
+            self._addresses.update(results)
+            self._made_from[results[0]].update(addresses)
+        # An address that goes anywhere else is lost from sight.
+        self.written.update(addresses)
+        self.escaped.update(addresses)
+
+    def _asm(self, op: Any, values: list[Any]) -> None:
+        """`is_pure=True` is often said of a shuffle or a special register, so read the text too."""
+        constraints = [each.strip() for each in op.get_str_attr("constraints").split(",")]
+        places = [n for n, each in enumerate(constraints) if not each.startswith(("=", "~"))]
+        is_packed = len(places) != len(values)
+        inputs = {} if is_packed else {f"${place}": n for n, place in enumerate(places)}
+        pointers = {n for n, v in enumerate(values) if _is_address(v) or v.id() in self._addresses}
+        uses = of_inline(op.get_str_attr("asm_string"), inputs, pointers)
+        self.effects |= uses.effects if op.get_bool_attr("pure") else uses.effects | Effect.UNKNOWN
+        if uses.hidden_writes or uses.written_maps or uses.written - pointers:
+            self.written.add(_ELSEWHERE)
+        self.written.update(values[n].id() for n in uses.written & pointers)
 
     def _control_flow(self, op: Any, name: str, operands: list[int], results: list[int]) -> None:
         if name in ("scf.yield", "scf.condition"):
@@ -126,8 +142,6 @@ def _is_address(value: Any) -> bool:
 
 
 def _effects(op: Any, name: str) -> Effect:
-    if name == _ASM:
-        return _effects_of_asm(op)
     if name == "tt.extern_elementwise":
         symbol = op.get_str_attr("symbol")
         known = symbol.startswith(RESULT) or (

@@ -1,0 +1,98 @@
+"""Gives each atomic the type of the word that it updates.
+
+TIRx types an atomic by its operand, so `atomic_add(counter, 1)` is an int32 even if the counter is
+an int64. Where the old value is only converted or stored, it keeps all its bits. Any other use of
+one that does not fit is refused, since the arithmetic around it has been typed already.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tirx_triton import ir
+from tirx_triton.analysis.definitions import Definitions
+from tirx_triton.errors import CompileError
+from tirx_triton.ir.types import VOID, Type
+from tirx_triton.passes import sites
+
+_ATOMICS = ("atomic_add", "cuda.atomic_add", "cuda.atomic_cas")
+
+
+def retype(program: ir.Program) -> None:
+    functions = (each for kernel in program.kernels.values() for each in sites.functions(kernel))
+    for function in dict.fromkeys(functions):
+        if found := list(sites.calls(function, *_ATOMICS)):
+            _retype_in(function, found)
+
+
+def _retype_in(function: ir.Function, found: list[sites.Site]) -> None:
+    definitions = Definitions(ir.walk(function.body))
+    clipped: dict[ir.Expr, CompileError] = {}  # old values that do not fit -> the error of a use
+    wider: dict[ir.Expr, ir.Expr] = {}
+    for call, loc in found:
+        with sites.at(loc):
+            word = _word_type(definitions, call)
+        address, *operands = call.args
+        call.args = (address, *(_as(operand, word) for operand in operands))
+        if call.type in (word, VOID):
+            continue
+        if not _holds(call.type, word):
+            clipped[call] = CompileError(
+                f"T.{call.op} returns the old {word} as its operand's type, {call.type}, which "
+                f'cannot hold it; write the operand as T.cast(..., "{word}")',
+                loc,
+            )
+        wider[call] = whole = replace(call, type=word)
+        call.op, call.args = "cast", (whole,)
+    variables = {var: value for var, value in definitions.values.items() if value in wider}
+    for var, value in variables.items():
+        wider[var] = ir.Var(wider[value].type, "old")
+        if value in clipped:
+            clipped[var] = clipped[value]
+    if wider:
+        _use_whole_values(function, wider, clipped)
+        narrowed = {var: _as(wider[var], var.type) for var in variables}
+        function.body = ir.substituted(function.body, narrowed)
+
+
+def _use_whole_values(
+    function: ir.Function, wider: dict[ir.Expr, ir.Expr], clipped: dict[ir.Expr, CompileError]
+) -> None:
+    """The walk reaches a node once its parent is changed, so it meets only other uses."""
+    for node in ir.walk(function.body):
+        match node:
+            case ir.Call(op="cast", args=[value]) if value in wider:
+                node.args = (wider[value],)
+            case ir.Evaluate() if node.value in wider:
+                node.value = wider[node.value]
+            case ir.Bind() | ir.Let() if isinstance(var := wider.get(node.var), ir.Var):
+                node.var, node.value = var, wider[node.value]
+            case ir.Store() if node.value in wider and node.tensor.scope != "local":
+                node.value = _as(wider[node.value], node.value.type)
+        if isinstance(node, ir.Expr) and node in clipped:
+            raise clipped[node]
+
+
+def _as(value: ir.Expr, type: Type) -> ir.Expr:
+    return value if value.type is type else ir.Call(type, "cast", (value,))
+
+
+def _holds(type: Type, word: Type) -> bool:
+    """Between integers of one width only the sign is at stake, as in C."""
+    if word.is_integer:
+        return type.is_integer and word.bits <= type.bits
+    return not type.is_integer and word.bits < type.bits
+
+
+def _word_type(definitions: Definitions, call: ir.Call) -> Type:
+    """The destination's type, or through a `void*` the operand's."""
+    address, operand = call.args[:2]
+    element = address.type.pointee
+    match definitions.origin(address, conversions=False):
+        case ir.Call(op="address_of", args=[ir.Load(tensor=tensor)]) if element is VOID:
+            element = tensor.dtype
+    if element is None or element is VOID:
+        return operand.type
+    if element.lanes not in (1, operand.type.lanes):
+        raise CompileError(f"T.{call.op} cannot update a {element} with a {operand.type}")
+    return element if element.is_address else element.vector(operand.type.lanes)
