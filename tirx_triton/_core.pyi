@@ -15,7 +15,7 @@ class Function:
         """Raises ValueError if `code` is malformed."""
 
     def __call__(self, *args: object) -> Any:
-        """Launch. While emulating, or with a fake tensor, call the subclass's `_divert` instead."""
+        """Launch. While emulating or perhaps traced, call the subclass's `_divert` instead."""
 
     def _launch(self, args: tuple[object, ...]) -> Any: ...
     def _emulate(self, emulation: AsWritten, args: tuple[object, ...]) -> Any: ...
@@ -26,6 +26,12 @@ def keep_call_slot(subclass: type[Function]) -> None:
 def set_emulating(value: bool) -> None: ...
 def unload_module(module: int, device: int) -> None:
     """Free a CUDA module of this GPU's primary context, once its launches have ended."""
+
+def is_in_graph(function: int) -> bool:
+    """Whether a CUDA graph that captured one of our launches of this CUfunction still exists."""
+
+def may_be_recorded() -> bool:
+    """False if neither torch.jit.trace nor any dispatch mode is active in this thread."""
 
 def broken_tensor_map_rule(operands: Sequence[int | None]) -> str:
     """The first of the driver's rules that a map breaks, or "".

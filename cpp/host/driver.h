@@ -74,6 +74,10 @@ class Driver {
   Entry<const DriverLaunch*, void*, void**, void**> launch{this, "cuLaunchKernelEx"};
   Entry<Word*, size_t, void*> allocate{this, "cuMemAllocAsync"};
   Entry<void*> synchronize{this, "cuStreamSynchronize"};
+  Entry<void*, int*, Word*, void**, void*, void*> capture_info{this, "cuStreamGetCaptureInfo_v2"};
+  Entry<void**, void*, void (*)(void*), unsigned, unsigned> create_user_object{
+      this, "cuUserObjectCreate"};
+  Entry<void*, void*, unsigned, unsigned> retain_user_object{this, "cuGraphRetainUserObject"};
   Entry<Word, void*> free{this, "cuMemFreeAsync"};
   Entry<TensorMap*, int, uint32_t, Word, const int64_t*, const int64_t*, const uint32_t*,
         const uint32_t*, int, int, int, int>

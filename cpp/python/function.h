@@ -17,7 +17,8 @@ namespace tirx_triton {
 
 class Function {
  public:
-  Function(const StoredFunction& stored, std::vector<KernelInfo> kernels, nb::object gpu)
+  Function(const StoredFunction& stored, bool hidden_writes, std::vector<KernelInfo> kernels,
+           nb::object gpu)
       : program_(stored, std::move(kernels)),
         gpu_(std::move(gpu)),
         readable_(program_.params.size()) {
@@ -25,18 +26,22 @@ class Function {
       const Param& param = program_.params[i];
       if (param.kind != ParamKind::kTensor && param.kind != ParamKind::kPointer) continue;
       tensors_.push_back(i);
-      if (param.writes == Writes::kYes) written_.push_back(i);
+      if (param.writes != Writes::kNo || hidden_writes) written_.push_back(i);
     }
   }
   Function(const Function&) = delete;
 
   const std::string& name() const { return program_.name; }
 
-  // Whether an argument is a tensor that PyTorch, and not its memory, gives a meaning to.
+  // Whether an argument is a tensor that PyTorch, and not its memory, gives a meaning to, or a
+  // tracer may be waiting for the call.
   bool NeedsDispatcher(PyObject* const* arguments, size_t count) const {
-    return std::any_of(tensors_.begin(), tensors_.end(), [&](size_t i) {
-      return i < count && TensorType::Of(nb::handle(arguments[i]).type()).has_own_dispatch;
-    });
+    return std::any_of(tensors_.begin(), tensors_.end(),
+                       [&](size_t i) {
+                         return i < count &&
+                                TensorType::Of(nb::handle(arguments[i]).type()).has_own_dispatch;
+                       }) ||
+           PyTorch::MayBeRecorded();
   }
 
   nb::object Call(PyObject* const* arguments, size_t count) {
@@ -61,7 +66,8 @@ class Function {
   }
 
  private:
-  // Autograd must learn of a write, or it would use a tensor that it saved as if it were unchanged.
+  // Autograd must learn of all that may be written, or it would use a tensor that it saved as if it
+  // were unchanged.
   nb::object Finish(PyObject* const* arguments, Word result) const {
     for (size_t i : written_) {
       nb::handle object = arguments[i];

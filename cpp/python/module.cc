@@ -151,7 +151,8 @@ NB_MODULE(_core, module) {
       .def("__init__",
            [](Function* self, const std::string& name, nb::handle code, nb::list kernels,
               nb::object gpu) {
-             new (self) Function(ReadFunction(name, code), ReadKernels(kernels), std::move(gpu));
+             new (self) Function(ReadFunction(name, code), Get<bool>(code, "hidden_writes"),
+                                 ReadKernels(kernels), std::move(gpu));
            })
       .def("_launch", Launch)
       .def("_emulate", Emulate);
@@ -161,6 +162,9 @@ NB_MODULE(_core, module) {
   });
   module.def("set_emulating", [](bool value) { emulating = value; });
   module.def("unload_module", UnloadModule);
+  module.def("is_in_graph",
+             [](Word function) { return Captures::IsInGraph(reinterpret_cast<void*>(function)); });
+  module.def("may_be_recorded", [] { return !PyTorch::IsOpen() || PyTorch::MayBeRecorded(); });
   BindChecker(module);
   module.def("broken_tensor_map_rule", BrokenTensorMapRule);
   module.def("float_bits", [](const std::string& name, double value) {

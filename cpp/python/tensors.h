@@ -1,6 +1,7 @@
 // Python objects as tensors.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <vector>
 
@@ -24,18 +25,38 @@ struct ExchangeApi {
   int (*current_stream)(int32_t device_type, int32_t device, void** stream);
 };
 
-// A PyTorch tensor's view, and what DLPack leaves out: lazy negation and conjugation, and versions.
-// PyTorch's Python bindings would add a tenth to a launch, so we call the functions behind them.
+// A PyTorch tensor's view, and what DLPack leaves out: lazy negation and conjugation, versions, and
+// the storage. PyTorch's Python bindings would add a tenth to a launch, so we call the functions
+// behind them.
 class PyTorch {
  public:
   static void Open() {
     nb::object addresses = Interop("pytorch_functions")();
+    is_open_ = true;
     if (addresses.is_none()) return;
-    is_neg_ = reinterpret_cast<Test>(nb::cast<Word>(addresses[0]));
-    is_conj_ = reinterpret_cast<Test>(nb::cast<Word>(addresses[1]));
-    is_inference_ = reinterpret_cast<Test>(nb::cast<Word>(addresses[2]));
-    bump_version_ = reinterpret_cast<Action>(nb::cast<Word>(addresses[3]));
-    describe_ = reinterpret_cast<Describer>(nb::cast<Word>(addresses[4]));
+    nb::object keys = Interop("tracer_keys")();
+    for (size_t i = 0; i < tracer_keys_.size(); ++i) tracer_keys_[i] = nb::cast<uint16_t>(keys[i]);
+    size_t next = 0;
+    auto take = [&](auto& function) {
+      function =
+          reinterpret_cast<std::decay_t<decltype(function)>>(nb::cast<Word>(addresses[next++]));
+    };
+    take(is_neg_);
+    take(is_conj_);
+    take(is_inference_);
+    take(bump_version_);
+    take(storage_offset_);
+    take(storage_size_);
+    take(is_included_);
+    take(describe_);
+  }
+
+  static bool IsOpen() { return is_open_; }  // once a call has been given one of its tensors
+
+  // False if neither torch.jit.trace nor any dispatch mode is active in this thread.
+  static bool MayBeRecorded() {
+    if (is_included_ == nullptr) return is_open_;
+    return std::any_of(tracer_keys_.begin(), tracer_keys_.end(), is_included_);
   }
 
   // False if the tensor must go through Python, which can also say what is wrong with it.
@@ -43,7 +64,7 @@ class PyTorch {
     if (describe_ == nullptr) return false;
     try {
       describe_(Unwrap(tensor), view, /*read_only=*/false);
-      return true;
+      return LiesInStorage(tensor, *view);
     } catch (const std::exception&) {
       return false;
     }
@@ -69,13 +90,27 @@ class PyTorch {
   using Test = bool (*)(const void* tensor);
   using Action = void (*)(const void* tensor);
   using Describer = void (*)(const void* tensor, TensorView* view, bool read_only);
+  using Getter = int (*)(const void* tensor, int64_t* value);
+
+  // A view keeps its offset when its storage is freed or shrunk.
+  static bool LiesInStorage(nb::handle tensor, const TensorView& view) {
+    int64_t span = Reach(view).span, offset = 0, size = 0;
+    storage_offset_(Unwrap(tensor), &offset);
+    storage_size_(Unwrap(tensor), &size);
+    bool is_allocated = view.address() != static_cast<Word>(Bytes(view.dtype, offset));
+    return span == 0 || (is_allocated && Bytes(view.dtype, offset + span) <= size);
+  }
 
   // The at::Tensor follows the object's header.
   static const void* Unwrap(nb::handle tensor) { return tensor.ptr() + 1; }
 
   static inline Test is_neg_, is_conj_, is_inference_;
   static inline Action bump_version_;
+  static inline Getter storage_offset_, storage_size_;
+  static inline bool (*is_included_)(uint16_t dispatch_key);
   static inline Describer describe_;
+  static inline std::array<uint16_t, 3> tracer_keys_;
+  static inline bool is_open_;
 };
 
 // How to read the objects of one Python type.
@@ -138,6 +173,10 @@ class TensorReader {
                      "PyTorch's conjugate bit; pass its .resolve_conj()");
     }
     if (type.is_pytorch && !type.has_own_dispatch && PyTorch::Describe(object, view)) return true;
+    if (type.is_pytorch) {
+      nb::object fault = Interop("storage_fault")(object);
+      if (!fault.is_none()) RefuseArgument(param, nb::cast<std::string>(fault));
+    }
     try {
       if (type.api != nullptr) {
         if (type.api->to_view(object.ptr(), view) != 0) throw nb::python_error();

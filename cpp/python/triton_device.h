@@ -9,6 +9,7 @@
 
 #include "../host/gpu.h"
 #include "../host/pool.h"
+#include "captures.h"
 #include "tensors.h"
 
 namespace tirx_triton {
@@ -78,6 +79,7 @@ struct LoadedKernel {
   nb::object loaded, launcher;
   GpuFunction function;
   Pool<LauncherCall> calls;
+  Captures captures;
 };
 
 // What a function keeps between its calls on GPUs.
@@ -155,6 +157,7 @@ class TritonDevice final : public GpuDevice {
     if (stream != stream_ && !workspaces_.empty()) {
       Interop("lend")(workspaces_, allocated_, reinterpret_cast<Word>(stream));
     }
+    loaded.captures.Note(loaded.function.handle, stream);
     nb::object report;
     if (state_.HasHooks()) report = loaded.loaded.attr("enter")(reinterpret_cast<Word>(stream));
     if (!loaded.launcher.is_none() && TritonCanLaunch(kernel, config)) {

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import time
 
 import pytest
 import torch
@@ -71,3 +72,38 @@ def test_a_kernel_may_be_dropped_while_a_graph_is_captured():
         late(x, y, 1.0)
     graph.replay()
     assert y.tolist() == [4] * SIZE
+
+
+def test_a_graph_keeps_a_dropped_kernel_loaded_until_it_is_dropped_too(monkeypatch):
+    from tirx_triton import _core
+
+    data, x, y = pickle.dumps(compile(axpy)), ones(SIZE), zeros(SIZE)
+    others, unloaded, unload = [], [], _core.unload_module
+
+    def load_another():
+        gc.collect()
+        others.append(pickle.loads(data))
+        others[-1](x, zeros(SIZE), 1.0)
+
+    def record(module, device):
+        unloaded.append(module)
+        unload(module, device)
+
+    kernel = pickle.loads(data)
+    kernel(x, y, 1.0)
+    (module,) = [loaded.module for loaded in kernel.device_kernels.values()]
+    monkeypatch.setattr(_core, "unload_module", record)
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        kernel(x, y, 1.0)
+    del kernel
+    for _ in range(4):
+        load_another()
+        assert module not in unloaded
+        graph.replay()
+    assert y.tolist() == [5] * SIZE
+    del graph
+    deadline = time.monotonic() + 10  # a thread of the driver's destroys user objects
+    while module not in unloaded and time.monotonic() < deadline:
+        torch.cuda.synchronize()
+        load_another()
+    assert module in unloaded

@@ -74,6 +74,41 @@ CUresult cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
   return CUDA_SUCCESS;
 }
 
+// One stream may be captured, into the graph of this number. It holds user objects until
+// mock_destroy_graph.
+long mock_captured_stream, mock_graph = 1;
+static struct {
+  CUhostFn destroy;
+  void* data;
+  long graph;
+} objects[64];
+static int object_count;
+
+#undef cuStreamGetCaptureInfo_v2
+CUresult cuStreamGetCaptureInfo_v2(CUstream stream, CUstreamCaptureStatus* status, cuuint64_t* id,
+                                   CUgraph* graph, const CUgraphNode** nodes, size_t* count) {
+  if ((long)stream != mock_captured_stream) RETURN(status, CU_STREAM_CAPTURE_STATUS_NONE);
+  *id = mock_graph;
+  *graph = (CUgraph)mock_graph;
+  RETURN(status, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+}
+CUresult cuUserObjectCreate(CUuserObject* out, void* data, CUhostFn destroy, unsigned references,
+                            unsigned flags) {
+  if (references != 1 || flags != CU_USER_OBJECT_NO_DESTRUCTOR_SYNC) abort();
+  objects[object_count].destroy = destroy;
+  objects[object_count].data = data;
+  RETURN(out, (CUuserObject)(long)object_count++);
+}
+CUresult cuGraphRetainUserObject(CUgraph graph, CUuserObject object, unsigned n, unsigned flags) {
+  if (n != 1 || flags != CU_GRAPH_USER_OBJECT_MOVE) abort();
+  RETURN(&objects[(long)object].graph, (long)graph);
+}
+void mock_destroy_graph(int graph) {
+  for (int i = 0; i < object_count; ++i) {
+    if (objects[i].graph == graph) objects[i].destroy(objects[i].data);
+  }
+}
+
 // Triton's helpers link to these, but nothing calls them.
 CUresult cuCtxGetLimit(size_t* value, CUlimit limit) { abort(); }
 CUresult cuCtxSetLimit(CUlimit limit, size_t value) { abort(); }

@@ -1,11 +1,14 @@
 """Makes this process see GPUs whose kernels run in the emulator. It cannot be undone."""
 
+import contextlib
 import ctypes
+import functools
 import json
 import os
 import subprocess
 import threading
 from pathlib import Path
+from unittest import mock
 
 import torch
 import triton
@@ -13,6 +16,7 @@ import triton
 from tirx_triton import emulator
 from tirx_triton.runtime.gpu import Gpus
 
+CAPTURED_STREAM = 0xCA9
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
@@ -42,6 +46,7 @@ class MockDriver:
         flags = ["-shared", "-fPIC", f"-I{include}", "-Wl,-soname,libcuda.so.1"]
         subprocess.run(["cc", source, *flags, "-o", library, "-ldl"], check=True)
         self.library = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+        ctypes.c_long.in_dll(self.library, "mock_captured_stream").value = CAPTURED_STREAM
         os.environ["TRITON_LIBCUDA_PATH"] = str(directory)
         os.environ["TRITON_CACHE_DIR"] = str(directory / "cache")
         self.kernels = {}
@@ -69,12 +74,23 @@ class MockDriver:
         cuda.is_available = cuda.is_initialized = lambda: True
         cuda.init = lambda: None
         cuda.is_current_stream_capturing = lambda: False
-        cuda.is_current_stream_capturing = lambda: False
         cuda.current_device = torch._C._cuda_getDevice = lambda: 0
         cuda.get_device_capability = lambda device=0: (10, 0) if device == 2 else (9, 0)
-        torch._C._cuda_getCurrentRawStream = lambda device: self.streams[device]
+        torch._C._cuda_getCurrentRawStream = self._current_stream
         Gpus.tensor_type = OnGpu
         Gpus.allocate = staticmethod(self._allocate)
+
+    def _current_stream(self, device):
+        """PyTorch captures a stream of its own."""
+        return CAPTURED_STREAM if torch.cuda.is_current_stream_capturing() else self.streams[device]
+
+    @contextlib.contextmanager
+    def graph(self):
+        """Capture the current stream. Gives a function that destroys the graph."""
+        number = ctypes.c_long.in_dll(self.library, "mock_graph")
+        number.value += 1
+        with mock.patch.object(torch.cuda, "is_current_stream_capturing", lambda: True):
+            yield functools.partial(self.library.mock_destroy_graph, number.value)
 
     def _allocate(self, size, device):
         self.workspaces.append(size)

@@ -13,7 +13,7 @@ import pytest
 import torch
 import triton
 import tvm_ffi
-from mock_driver import MockDriver, OnGpu
+from mock_driver import CAPTURED_STREAM, MockDriver, OnGpu
 from tvm_tirx.script import tirx as T
 
 import tirx_triton
@@ -355,9 +355,57 @@ def test_a_dropped_kernels_module_is_freed_at_the_next_load(driver, monkeypatch)
     monkeypatch.setattr(
         tirx_triton._core, "unload_module", lambda _, device: devices.append(device)
     )
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-    run_a_new_kernel()
+    with driver.graph() as destroy:
+        run_a_new_kernel()
+    destroy()
     assert devices == []
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
     run_a_new_kernel()
     assert devices == [1, 1]
+
+
+@pytest.fixture
+def unloads(driver):
+    """A function that loads a kernel, and says how many modules were freed for it."""
+    count, kept = ctypes.c_int.in_dll(driver.library, "mock_unloads"), []
+
+    def load_another():
+        gc.collect()
+        before = count.value
+        kept.append(driver.know(tirx_triton.compile(programs.add_into)))
+        kept[-1](OnGpu(torch.ones(1)), OnGpu(torch.ones(1)))
+        return count.value - before
+
+    load_another()
+    return load_another
+
+
+@pytest.mark.parametrize("block", [32, 33])
+def test_a_module_lasts_as_long_as_any_graph_that_captured_it(driver, unloads, block):
+    kernel, out = driver.know(tirx_triton.compile(programs.any_shape)), counter()
+    destroyers = []
+    for _ in range(2):
+        with driver.graph() as destroy:
+            for _ in range(100):  # the mock has too few user objects for one at each launch
+                kernel(OnGpu(out.tensor[:4]), 1, 1, 1, block, 1, 0)
+        destroyers.append(destroy)
+    del kernel
+    for destroy in destroyers:
+        assert unloads() == 0
+        destroy()
+    assert unloads() == 1
+
+
+@pytest.mark.parametrize(("stream", "freed"), [(CAPTURED_STREAM, 0), (77, 1)])
+def test_a_named_stream_may_be_the_captured_one(driver, unloads, stream, freed):
+    driver.emulate = False
+    function = programs.launched_with(stream=lambda out, handle: handle)
+    driver.know(tirx_triton.compile(function))(counter(), stream)
+    assert unloads() == freed
+
+
+def test_a_module_that_tritons_own_launch_has_run_is_never_freed(driver, unloads):
+    kernel, x = driver.know(tirx_triton.compile(programs.add_into)), torch.ones(64)
+    driver.library.cuCtxSetCurrent(ctypes.c_void_p(1))
+    kernel.device_kernels["add_into_kernel"][1, 1, 1](x.data_ptr(), x.data_ptr(), 64)
+    del kernel
+    assert unloads() == 0

@@ -186,6 +186,7 @@ class DeviceKernel(CompiledKernel):  # type: ignore[misc]
         if self._run is None:
             self._load_module(_driver().get_current_device(), self.metadata.shared)
             self._run = _launcher(self.src, self.metadata)
+            unloading.keep(self)
 
     def _load_module(self, device: int, shared_bytes: int) -> None:
         if self.module is not None:

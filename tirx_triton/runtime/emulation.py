@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tirx_triton.errors import EmulationError
-from tirx_triton.runtime import mode
+from tirx_triton.runtime import interop, mode
 from tirx_triton.runtime.live_tensors import LiveTensors
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ def _allocation(tensor: Any) -> tuple[int, int] | None:
             return _allocation(tensor.base)
         low, high = np.lib.array_utils.byte_bounds(tensor)
         return low, high - low
-    if hasattr(tensor, "untyped_storage"):
+    if hasattr(tensor, "untyped_storage") and not interop.storage_fault(tensor):
         return tensor.untyped_storage().data_ptr(), tensor.untyped_storage().nbytes()
     return None
 
