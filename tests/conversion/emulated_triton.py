@@ -23,6 +23,8 @@ class Launcher:
         self.module = emulator.Module(Path(path).read_text())
 
     def __call__(self, x, y, z, stream, function, packed, report, enter, exit, *arguments):
+        if x * y * z == 0:
+            return
         memory, params, maps = emulator.Memory(), [], iter(self.metadata.tensordesc_meta or ())
 
         def address(tensor):

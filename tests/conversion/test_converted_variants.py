@@ -80,7 +80,10 @@ def test_a_call_in_place_may_take_a_variant(launched):
 
 def test_without_optimize_there_is_one_kernel():
     module = convert(bias_twice, optimize=False)
-    assert [name for name in vars(module) if "kernel" in name] == ["bias_twice_kernel"]
+    assert [name for name in vars(module) if name.startswith("bias_twice_")] == [
+        "bias_twice_kernel",
+        "bias_twice_kernel_in_place",
+    ]
 
 
 def test_a_variant_that_needs_no_test_leaves_the_general_kernel_on_offer(launched):

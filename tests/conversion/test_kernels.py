@@ -295,7 +295,10 @@ def test_the_file_stands_alone(tmp_path, capsys, monkeypatch):
         for node in ast.walk(ast.parse(text))
         if isinstance(node, ast.Import | ast.ImportFrom)
     ]
-    assert {name.partition(".")[0] for name in imported} == {"torch", "triton"}
+    assert {name.partition(".")[0] for name in imported} - sys.stdlib_module_names == {
+        "torch",
+        "triton",
+    }
     (tmp_path / "generated.py").write_text(text)
     (tmp_path / "project.py").write_text(PROJECT)
     assert output_of(start_python(tmp_path / "project.py")).split() == ["3", "70432"]

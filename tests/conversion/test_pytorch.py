@@ -1,33 +1,35 @@
 """PyTorch takes converted kernels as it takes any of Triton's.
 
-With no GPU there is no Inductor for them, and the graphs run as AOTAutograd leaves them.
+With no GPU, Inductor only rewrites their graphs, unless a test asks for its code.
 """
 
 import logging
+import re
 
 import convertible
-import harness
+import inductor
 import pytest
 import torch
-import torch.utils._triton
 from convertible import Config, Floats, axpy, mirrored_sum, n
 from converting import convert, needs_hopper, on_device
+from inductor import BACKEND
 from kernels import tma_transpose
 from torch._dynamo.backends.common import aot_autograd
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
+from torch._inductor.utils import run_and_get_code
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.library import triton_op, wrap_triton
+from torch.testing._internal.two_tensor import TwoTensor
 from tvm_tirx.script import tirx as T
 
 from tirx_triton.passes import variants
 
-BACKEND = "inductor" if harness.HAS_GPU else "aot_eager"
-
 
 @pytest.fixture(autouse=True)
-def dynamo_knows_triton(monkeypatch):
-    for question in ("has_triton", "has_triton_tensor_descriptor_host_tma"):
-        monkeypatch.setattr(torch.utils._triton, question, lambda: True)
+def dynamo_knows_triton():
+    with inductor.anywhere():
+        yield
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +61,8 @@ def launches(function, *arguments, dynamic=None):
     backend = aot_autograd(fw_compiler=keep)
     torch.compile(function, fullgraph=True, dynamic=dynamic, backend=backend)(*arguments)
     nodes = (node for graph in graphs for node in graph.graph.nodes)
-    return [node.kwargs for node in nodes if "tensors_to_clone" in node.kwargs]
+    found = [node.kwargs for node in nodes if "tensors_to_clone" in node.kwargs]
+    return [launch for launch in found if launch["grid"] != [(0, 1, 1)]]
 
 
 def test_one_graph_serves_every_size():
@@ -181,5 +184,186 @@ def test_a_launch_that_a_graph_would_get_wrong_is_refused():
     (x,) = on_device(torch.zeros(4))
     module.spread(x)
     assert x.tolist() == [2, 2, 1, 1]
-    with pytest.raises(torch._dynamo.exc.Unsupported, match="writes x and is given it twice"):
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="writes x_ptr, which overlaps"):
         torch.compile(module.spread, fullgraph=True, backend=BACKEND)(x)
+    torch.compile(module.spread, backend=BACKEND)(x.zero_())  # with a graph break
+    assert x.tolist() == [2, 2, 1, 1]
+
+
+def test_a_write_through_a_loaded_address_is_a_graph_break():
+    @T.function
+    def fill(table: T.Tensor((1,), "int64")):
+        T.device_entry(launch=Config(grid=1, block=1))
+        T.ptx["st.global.f32"](T.uint64(table[0]), T.float32(7))
+
+    call, (memory,) = convert(fill).fill, on_device(torch.zeros(32, dtype=torch.int64))
+    memory[0], out = memory[16].data_ptr(), memory[16:].view(torch.float32)
+
+    def model(table, out):
+        before = out[:1] + 1
+        call(table)
+        return before + out[:1]
+
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="not simply its arguments"):
+        torch.compile(model, fullgraph=True, backend=BACKEND)(memory[:1], out)
+    assert torch.compile(model, backend=BACKEND)(memory[:1], out) == 8
+
+
+@T.function
+def count(x: Floats, y: Floats):
+    T.device_entry(launch=Config(grid=1, block=1))
+    for i in range(1, n):
+        y[i] = x[i - 1] + 1.0
+
+
+def clone_is_written(call, a):
+    call(x := a + 1, y := x.clone())
+    return y
+
+
+def clone_is_read(call, a):
+    call(a.clone(), a)
+    return a
+
+
+def one_tensor_twice(call, a):
+    call((y := a.clone()).view(-1), y[:])
+    return y + a
+
+
+def halves_of_one_tensor(call, a):
+    call(*(y := a + 1).chunk(2))
+    return y
+
+
+def clones_of_slices(call, a):
+    call(a[1:].clone(), y := (a * 2)[1:] * 1)
+    return y + 1
+
+
+@pytest.mark.parametrize("in_operator", [False, True])
+@pytest.mark.parametrize(
+    "model",
+    [clone_is_written, clone_is_read, one_tensor_twice, halves_of_one_tensor, clones_of_slices],
+)
+def test_inductor_gives_the_eager_result(model, in_operator):
+    call, (a,) = convert(count).count, on_device(torch.arange(64.0) % 7)
+
+    def whole(a: torch.Tensor) -> torch.Tensor:
+        return model(call, a + 1).clone()
+
+    function = (
+        triton_op(f"converted::{model.__name__}", whole, mutates_args=()) if in_operator else whole
+    )
+    compiled = torch.compile(lambda a: function(a), fullgraph=True, backend=BACKEND)
+    assert torch.equal(compiled(a), whole(a))
+
+
+def test_equal_values_stay_apart_in_a_graph_for_training():
+    call, (a, weight) = convert(count).count, on_device(torch.arange(16.0), torch.ones(16))
+
+    def model(a, weight):
+        call(a.cumsum(0), y := a.cumsum(0))
+        return y * weight
+
+    compiled = torch.compile(model, fullgraph=True, backend=BACKEND)
+    assert torch.equal(compiled(a, weight.requires_grad_()), model(a, weight))
+
+
+def test_a_gradient_that_is_cloned_is_aligned():
+    call, (x,) = convert(count).count, on_device(torch.zeros(16))
+
+    class Count(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: x + 1)
+
+        @staticmethod
+        def backward(context, gradient):
+            call(gradient.clone(), result := torch.zeros_like(gradient))
+            return result
+
+    def model(x):
+        return (torch.cat([x[:1], Count.apply(x)]) * torch.arange(17, device=x.device)).sum()
+
+    compiled, x = torch.compile(model, fullgraph=True, backend=BACKEND), x.requires_grad_()
+    assert torch.equal(*(torch.autograd.grad(f(x), x)[0] for f in (compiled, model)))
+
+
+def test_inductors_own_code_launches_in_place_and_copies_nothing(monkeypatch):
+    monkeypatch.setattr(variants, "FULL_GRID_THREADS", 0)
+    module, (x, state) = convert(axpy), on_device(torch.arange(4096.0), torch.ones(4096))
+
+    def model(x, state):
+        module.axpy(x, state, 2.0, state)
+        module.axpy(state[:], x, 3.0, state)
+
+    _, (code,) = run_and_get_code(torch.compile(model, fullgraph=True), x, state)
+    assert torch.equal(state, 7 * x + 3)
+    assert "axpy_kernel_1_in_place" in code and not re.search(r"buf\d+ = empty_strided", code)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_autograd_sees_a_write_and_not_a_read(compiled):
+    call = convert(count).count
+    weight, read, target = on_device(*[torch.ones(4)] * 3)
+    kept, spoilt = ((weight.requires_grad_() * each).sum() for each in (read, target))
+    (torch.compile(call, fullgraph=True, backend=BACKEND) if compiled else call)(read, target)
+    kept.backward()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        spoilt.backward()
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+def test_tracers_of_real_tensors_record_the_launch_or_raise():
+    call, (a,) = convert(count).count, on_device(torch.arange(16.0))
+    graph = make_fx(lambda a: clone_is_written(call, a))(a * 0)
+    assert torch.equal(graph(a), clone_is_written(call, a))
+    if hasattr(torch.jit, "trace"):
+        with pytest.raises(NotImplementedError, match=r"torch\.jit\.trace cannot record"):
+            torch.jit.trace(lambda a: clone_is_written(call, a), a)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_exported_program_gives_the_eager_result(strict):
+    call, (a,) = convert(count).count, on_device(torch.arange(64.0) % 7)
+
+    class Model(torch.nn.Module):
+        def forward(self, a):
+            return (
+                clone_is_written(call, a)[1:]
+                + one_tensor_twice(call, a)[1:]
+                + clones_of_slices(call, a)
+            )
+
+    exported = torch.export.export(Model(), (a,), strict=strict).module()
+    assert torch.equal(torch.compile(exported, backend=BACKEND)(a), Model()(a))
+
+
+def test_a_traced_call_is_refused_as_an_eager_one_is():
+    module, (x, y) = convert(count), on_device(torch.ones(64), torch.ones(63))
+    with pytest.raises(module.ArgumentError, match="aligned to 64 bytes"):
+        torch.compile(lambda x, y: module.count((x + 1)[1:], y), backend=BACKEND)(x, y)
+
+
+def test_an_operators_cached_graph_depends_on_the_whole_module():
+    module, (x,) = convert(count), on_device(torch.ones(4))
+
+    @triton_op("converted::behind_a_module", mutates_args=())
+    def operator(x: torch.Tensor) -> torch.Tensor:
+        vars(module)["count"](x, out := x.clone())
+        return out
+
+    torch.compile(lambda x: operator(x), fullgraph=True, backend="eager")(x)
+    kernels = torch._library.triton.get_triton_kernels_for_op("converted::behind_a_module")
+    assert any(kernel.__name__.startswith("count_kernel") for kernel in kernels)
+    assert module._claim in kernels
+    assert module._claim.src != convert(axpy)._claim.src
+
+
+def test_a_tensor_with_no_memory_is_refused():
+    module, (flat, y) = convert(count), on_device(torch.ones(64), torch.ones(16))
+    with pytest.raises(module.ArgumentError, match="a TwoTensor with none"):
+        module.count(TwoTensor(flat[16:32], flat[16:32]), y)
+    view = flat[16:32]
+    flat.untyped_storage().resize_(0)
+    with pytest.raises(module.ArgumentError, match="storage is freed"):
+        module.count(view, y)

@@ -46,6 +46,8 @@ def test_a_direct_launch_takes_descriptors_and_checks_their_blocks():
 
 
 def corner(box=(4, 8), steps=(1, 1), **options):
+    size = box[0] * box[1] // steps[1]
+
     @T.function
     def corner(x: T.Tensor((256,), "int32"), out: T.Tensor((32,), "float32")):
         x_map: T.let[T.handle("tensormap")] = T.stack_alloca("tensormap", 1)
@@ -62,10 +64,10 @@ def corner(box=(4, 8), steps=(1, 1), **options):
             **options,
         )
         T.device_entry(launch=Config(grid=1, block=32))
-        tile = T.alloc_shared((32,), "float32", align=128)
+        tile = T.alloc_shared((size,), "float32", align=128)
         barrier = T.alloc_shared((1,), "uint64", align=8)
         if T.cuda.thread_idx("x") == 0:
-            tma_transpose.expect(barrier, 128)
+            tma_transpose.expect(barrier, 4 * size)
             T.ptx[tma_transpose.TMA_LOAD](
                 tile.ptr_to([0]), T.address_of(x_map), 0, 0, barrier.ptr_to([0])
             )

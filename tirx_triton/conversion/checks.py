@@ -38,7 +38,7 @@ def check_arguments(
     """`params` gives each one's Python name, and `described` what the host compiler made of it."""
     addresses = [name for var, name in params.items() if var.type.is_address]
     scope.emit(f"traced = _is_traced({', '.join(addresses)})")
-    scope.emit(f"device = _device_of({', '.join(f'{name}={name}' for name in addresses)})")
+    scope.emit(f"device = _device_of(traced, {', '.join(f'{name}={name}' for name in addresses)})")
     slots: list[_Slot] = []
     for (var, name), param in zip(params.items(), described, strict=True):
         try:
@@ -64,18 +64,18 @@ def _declare(scope: Scope, var: ir.Var, name: str, param: format.Param) -> None:
         scope.emit(f"_check_tensor('{name}', {name}, {details}, traced)")
         if var.strides is None:
             scope.emit(f"_check_contiguous('{name}', {name})")
-        scope.values[var] = Pointer(name, var.dtype, frozenset([name]))
+        scope.values[var] = Pointer(name, var.dtype)
     elif param["kind"] == "tensor_map":
         raise CompileError(
             f"the caller encodes the tensor map {var.name}, but Triton encodes its own; "
             "take the tensor, and encode the map in the function"
         )
     elif type.is_address:
-        scope.values[var] = Pointer(name, None, frozenset([name]))
+        scope.values[var] = Pointer(name, None)
     elif type.kind is Kind.NONE:
         with scope.block(f"if {name} is not None"):
             scope.emit(f"_refuse('{name}', 'None', type({name}).__name__)")
-        scope.values[var] = Pointer("None", None, frozenset())
+        scope.values[var] = Pointer("None", None)
     elif type.kind is Kind.FLOAT:
         scope.emit(f"{name} = _real('{name}', {name})")
         scope.values[var] = Number(name, type)

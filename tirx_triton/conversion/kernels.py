@@ -22,6 +22,7 @@ _TAKEN = (
     "specialization backend num_warps num_ctas num_stages maxnreg launch_pdl self kernel boxes "
     "runner function metadata bin"
 ).split()
+IN_PLACE = "_in_place"  # after a kernel's name
 _REPORTS = ("-v", "--verbose", "--warn-on-local-memory-usage", "--warn-on-spills")
 _DECLARATIONS = {
     "vprintf": 'tl.device_print("never")',
@@ -65,7 +66,6 @@ def of_kernel(kernel: DeviceKernel) -> str:
     assert source.block is not None
     inline = inline_ptx.of_kernel(source, kernel.ptx, kernel.shared_bytes)
     params = kernel.params
-    scalars = [name for var, name in params.items() if not var.type.is_address]
     maps = "".join(f"{params[var]}, " for var in source.params if var.type is TENSOR_MAP)
     operands = {var: params[var] for var in source.params if var.type is not TENSOR_MAP}
     settings = _settings(source, source.block, inline)
@@ -97,9 +97,39 @@ def of_kernel(kernel: DeviceKernel) -> str:
         "    tl.debug_barrier()",
         *(f"    {_DECLARATIONS[name]}  # declares {name}" for name in sorted(inline.system_calls)),
     ]
-    decorator = f"@triton.jit(do_not_specialize={scalars})" if scalars else "@triton.jit"
-    signature = ", ".join(name + _annotation(var.type) for var, name in params.items())
-    return _definition(decorator, kernel.name, signature, body)
+    return _definition(_decorator(kernel), kernel.name, _signature(kernel), body)
+
+
+def in_place(kernel: DeviceKernel) -> list[str]:
+    """The kernel that a graph launches in order to give one tensor to several parameters, if any.
+
+    It is given the tensor once. For the pointer at position n, `source_n` says which one to use.
+    """
+    pointers = {var: name for var, name in kernel.params.items() if var.type.is_address}
+    if kernel.descriptors or len(pointers) < 2 or not any(map(kernel.writes, pointers)):
+        return []
+    names = Names([*_TAKEN, *kernel.params.values(), kernel.name])
+    stem = names.new("source")
+    while any(name.startswith(f"{stem}_") for name in names.taken):
+        stem = names.new(stem)
+    choices = {var: f"{stem}_{at}" for at, var in enumerate(kernel.params) if var in pointers}
+    arguments = (f"{stem}[{choices[v]}]" if v in choices else n for v, n in kernel.params.items())
+    body = [
+        f'"""{kernel.name}, for graphs that give it one tensor twice."""',
+        f"{stem} = ({', '.join(pointers.values())})",
+        f"{kernel.name}({', '.join(arguments)})",
+    ]
+    signature = ", ".join([_signature(kernel), *(f"{n}: tl.constexpr" for n in choices.values())])
+    return [_definition(_decorator(kernel), kernel.name + IN_PLACE, signature, body)]
+
+
+def _decorator(kernel: DeviceKernel) -> str:
+    scalars = [name for var, name in kernel.params.items() if not var.type.is_address]
+    return f"@triton.jit(do_not_specialize={scalars})" if scalars else "@triton.jit"
+
+
+def _signature(kernel: DeviceKernel) -> str:
+    return ", ".join(name + _annotation(var.type) for var, name in kernel.params.items())
 
 
 def of_element(name: str, function: ir.Function, caller: ir.Kernel, ptx: str) -> str:

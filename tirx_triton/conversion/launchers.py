@@ -108,7 +108,7 @@ class _Writer(Scope):
             texts.append(self._passed(var.type, layout[var]) if var in layout else "None")
         call = f"{self._callee(function)}({', '.join(['traced', 'device', *texts])})"
         result = INT32 if function.return_type is VOID else function.return_type
-        return Pointer(call, None, frozenset()) if result.is_address else Number.any(call, result)
+        return Pointer(call, None) if result.is_address else Number.any(call, result)
 
     def _passed(self, type: Type, arg: ir.Expr) -> str:
         if type.is_address or type.kind is Kind.NONE:
@@ -124,7 +124,7 @@ class _Writer(Scope):
             for var in (*function.params, *_layout_variables(function)):
                 names.append(text := writer.names.new(var.name))
                 is_pointer = var.type.is_address or var.type.kind is Kind.NONE
-                pointer = Pointer(text, None, frozenset([text]))
+                pointer = Pointer(text, None)
                 writer.values[var] = pointer if is_pointer else Number.any(text, var.type)
             summary = f"{function.name}, as other functions call it."
             context.definitions.append(writer.definition(name, names, summary))

@@ -10,6 +10,7 @@ from tirx_triton.conversion import arithmetic, descriptors, dtypes
 from tirx_triton.conversion.kernels import DeviceKernel, launched_as
 from tirx_triton.conversion.scope import MapStorage, Pointer, Scope
 from tirx_triton.errors import CompileError
+from tirx_triton.ir.ops import Effect
 from tirx_triton.ir.types import TENSOR_MAP, UINT8, Kind
 
 _DEPENDENT = "programmatic_stream_serialization"
@@ -27,32 +28,28 @@ def launch(
 ) -> None:
     if kernel.general:  # it is offered to users even where a variant always takes its place
         _arguments(scope, node, kernel.general, function, definitions)
-    arguments, origins = _arguments(scope, node, kernel, function, definitions)
-    maps = {kernel.params[param]: found for param, found in kernel.descriptors.items()}
+    arguments = _arguments(scope, node, kernel, function, definitions)
+    maps = {
+        kernel.params[param]: (found.box, "nan" if found.fills_with_nan else "zero")
+        for param, found in kernel.descriptors.items()
+    }
+    written = [n for p, n in kernel.params.items() if p.type.is_address and kernel.writes(p)]
     scope.emit(f"grid = ({', '.join(scope.exact(node.fields[f'grid.{axis}']) for axis in 'xyz')})")
     with scope.block("if _has_blocks(grid)"):
-        # triton_op finds the kernels for its cache key by this very spelling.
-        traced = f"wrap_triton({kernel.name})"
         with scope.block("if traced"):
-            for param, name in kernel.params.items():
-                if param.type.is_integer and param.type.bits == 64:
-                    scope.emit(f"_check_for_graph('{name}', {arguments[name]})")
-            if reason := next(_untraceable(kernel, origins), None):
-                scope.emit(f"raise NotImplementedError({f'{kernel.name}: {reason}'!r})")
-            elif maps:
-                boxes = {name: descriptor.box for name, descriptor in maps.items()}
-                named = ", ".join(f"{name}={text}" for name, text in arguments.items())
-                scope.emit(f"_trace_with_maps({traced}, grid, {boxes}, {named})")
-            else:
-                scope.emit(f"{traced}[grid]({', '.join(arguments.values())})")
-        for name, descriptor in maps.items():
-            padding = ", 'nan'" if descriptor.fills_with_nan else ""
-            arguments[name] = f"_described({arguments[name]}, {descriptor.box}{padding})"
+            scope.emit(f"wrap_triton({kernel.name})", "a triton_op looks for this spelling")
+            obstacle, values = next(_untraceable(kernel), ""), ", ".join(arguments.values())
+            scope.emit(f"_record('{kernel.name}', grid, {written}, {maps}, {obstacle!r}, {values})")
+        targets = ", ".join(arguments[name] for name in written)
+        for name, (box, padding) in maps.items():
+            arguments[name] = f"_described({arguments[name]}, {box}, '{padding}')"
         passed = list(arguments.values())
         if _DEPENDENT in node.fields:
             passed.append(f"launch_pdl=bool({scope.exact(node.fields[_DEPENDENT])})")
         with scope.block("else"):
             scope.emit(f"_launch({kernel.name}, grid, device, {', '.join(passed)})")
+            if written:
+                scope.emit(f"_mark_written({targets})")
 
 
 def _arguments(
@@ -61,17 +58,15 @@ def _arguments(
     kernel: DeviceKernel,
     function: ir.Function,
     definitions: Definitions,
-) -> tuple[dict[str, str], dict[ir.Var, frozenset[str]]]:
-    """Tell `kernel` of the launch. Gives the Python for each parameter, and what it may view."""
+) -> dict[str, str]:
+    """Tell `kernel` of the launch. Gives the Python for each parameter."""
     _check_fields(node, kernel, definitions)
     given = dict(zip(kernel.source.params, node.args, strict=False))
     if not kernel.is_launched:
         kernel.is_launched = True
         _order_as_arguments(kernel, given, function, definitions)
-    arguments, origins = {}, {}
-    for param, name in kernel.params.items():
-        arguments[name], origins[param] = _argument(scope, kernel, param, given[param], definitions)
-    return arguments, origins
+    params = kernel.params.items()
+    return {name: _argument(scope, kernel, p, given[p], definitions) for p, name in params}
 
 
 def _order_as_arguments(
@@ -121,8 +116,7 @@ def _check_fields(node: ir.Launch, kernel: DeviceKernel, definitions: Definition
 
 def _argument(
     scope: Scope, kernel: DeviceKernel, param: ir.Var, arg: ir.Expr, definitions: Definitions
-) -> tuple[str, frozenset[str]]:
-    """Its Python, and the tensors that it may be a view of."""
+) -> str:
     if param.type is TENSOR_MAP:
         storage, encoding = scope.value(arg), kernel.source.tensor_maps.get(param)
         if encoding is None or not isinstance(storage, MapStorage):
@@ -131,37 +125,34 @@ def _argument(
                 "in the function that launches the kernel"
             )
         kernel.descriptors[param] = descriptors.describe(encoding, definitions)
-        return storage.text, scope.pointer(encoding.data).origins
+        return storage.text
     if param.type.is_address:
         pointer = _for_triton(scope.pointer(arg), kernel)
         agrees = kernel.dtypes.setdefault(param, pointer.dtype) is pointer.dtype
         kernel.dtypes[param] = pointer.dtype if agrees else None
-        return pointer.text, pointer.origins
+        return pointer.text
     number = arithmetic.cast(scope.number(arg), param.type)
     if param.type.kind is Kind.FLOAT:  # the launch rounds a parameter, which may stay symbolic
         is_parameter = arg.type is param.type and isinstance(definitions.origin(arg), ir.Var)
-        return (number if is_parameter else arithmetic.settled(number)).text, frozenset()
+        return (number if is_parameter else arithmetic.settled(number)).text
     carried = arithmetic.cast(arithmetic.settled(number), launched_as(param.type))
-    return arithmetic.settled(carried).text, frozenset()
+    return arithmetic.settled(carried).text
 
 
 def _for_triton(pointer: Pointer, kernel: DeviceKernel) -> Pointer:
     if pointer.dtype is None or dtypes.triton_has(pointer.dtype, kernel.source.options.capability):
         return pointer
-    return Pointer(f"{pointer.text}.view(torch.uint8)", UINT8, pointer.origins)
+    return Pointer(f"{pointer.text}.view(torch.uint8)", UINT8)
 
 
-def _untraceable(kernel: DeviceKernel, origins: dict[ir.Var, frozenset[str]]) -> Iterator[str]:
+def _untraceable(kernel: DeviceKernel) -> Iterator[str]:
     """Why a graph that holds this launch would give wrong results."""
     for descriptor in kernel.descriptors.values():
         if descriptor.untraceable:
             yield descriptor.untraceable
     if kernel.descriptors and "cp.reduce.async.bulk.tensor" in kernel.ptx:
         yield "AOTInductor would give a tensor map an integer type, and the kernel reduces into it"
-    for param, tensors in origins.items():
-        others = frozenset().union(*(found for p, found in origins.items() if p is not param))
-        if kernel.writes(param) and tensors & others:
-            yield (
-                f"it writes {min(tensors & others)} and is given it twice, "
-                "and PyTorch would give each argument a copy of its own"
-            )
+    if Effect.AWAITS_PEERS in kernel.effects.of_ops:
+        yield "it communicates with other GPUs, and a graph may give it copies of its tensors"
+    if kernel.effects.hidden_writes:
+        yield "it writes through addresses that are not simply its arguments'"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import builtins
 import functools
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,7 @@ from tirx_triton.conversion.names import Names
 from tirx_triton.errors import CompileError
 from tirx_triton.host import format
 
+_SUPPORT_FILES = ("support.py", "graph_values.py", "graph_support.py")
 _REMARK = re.compile(r"  # (?:type: ignore|noqa).*")
 # Built-ins that the generated functions use, besides those that the helpers do.
 _BUILTINS = "bool float int len range round type".split()
@@ -54,6 +56,7 @@ def source(
             place = device.source.loc
             if device.is_launched:
                 definitions.append(kernels.of_kernel(device))
+                definitions += kernels.in_place(device)
         for name, element in elements.items():
             place = element.function.loc
             definitions.append(
@@ -65,7 +68,9 @@ def source(
     archs = ", ".join(sorted({kernel.options.arch for kernel in sources})) or "the host"
     title = f'"""{", ".join(public.values())}: generated from TIRx, for {archs}."""'
     imports, helpers = _support_of("\n".join(definitions))
-    return "\n\n\n".join([f"{title}\n\n{imports}".rstrip(), *helpers, *definitions]) + "\n"
+    text = "\n\n\n".join([f"{title}\n\n{imports}".rstrip(), *helpers, *definitions]) + "\n"
+    # PyTorch's caches see the source of kernels alone.
+    return text.replace("MODULE_DIGEST", hashlib.sha256(text.encode()).hexdigest()[:12], 1)
 
 
 def _device_kernels(
@@ -78,19 +83,23 @@ def _device_kernels(
         general = generals.get(kernel)
         effects = general.effects if general else analysis.of(kernel, kernel)
         devices[name] = kernels.DeviceKernel(kernel, names.new(name), ptx[name], effects, general)
+        names.taken.add(devices[name].name + kernels.IN_PLACE)
         generals |= {variant.kernel: devices[name] for variant in kernel.variants}
     return devices
 
 
 @functools.cache
 def _support() -> dict[str, tuple[ast.stmt, str]]:
-    """Each name that support.py defines -> its statement, and its text less what is for mypy."""
-    text = resources.files(__package__).joinpath("support.py").read_text("utf-8")
+    """Each name of the helpers -> its statement, and its text less what is for mypy."""
+    folder = resources.files(__package__)
+    text = "".join(folder.joinpath(name).read_text("utf-8") for name in _SUPPORT_FILES)
     text = re.sub(r"\bAny\b", "object", text.replace("from typing import Any", ""))
     lines = _REMARK.sub("", text).split("\n")
     found: dict[str, tuple[ast.stmt, str]] = {}
     for node in ast.parse(text).body:
         match node:
+            case ast.ImportFrom(module=str(module)) if module.startswith(str(__package__)):
+                continue
             case ast.Import(names=[alias]) | ast.ImportFrom(names=[alias]):
                 name = alias.asname or alias.name
             case ast.Assign(targets=[ast.Name(id=name)]):

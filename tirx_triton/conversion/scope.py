@@ -25,7 +25,6 @@ class Pointer:
 
     text: str
     dtype: Type | None  # of that tensor, if it is known and so not null
-    origins: frozenset[str]  # the tensors that it may be a view of
 
 
 @dataclass(frozen=True)
@@ -58,9 +57,10 @@ class Scope(abc.ABC):
     def call_function(self, name: str, args: Sequence[ir.Expr]) -> Value:
         """Call one of the program's host functions."""
 
-    def emit(self, statement: str) -> None:
+    def emit(self, statement: str, comment: str = "") -> None:
         """Add a line, less the parentheses that it does not need."""
-        self.lines.append("    " * self._depth + ast.unparse(ast.parse(statement)))
+        line = ast.unparse(ast.parse(statement)) + (comment and f"  # {comment}")
+        self.lines.append("    " * self._depth + line)
 
     @contextlib.contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -116,7 +116,7 @@ class Scope(abc.ABC):
     def value(self, node: ir.Expr) -> Value:
         match node:
             case ir.Const() if node.type.is_address and not node.value:
-                return Pointer("None", None, frozenset())
+                return Pointer("None", None)
             case ir.Const():
                 return arithmetic.constant(node.value, node.type)
             case ir.Var():
@@ -198,7 +198,7 @@ class Scope(abc.ABC):
             return arithmetic.chosen(condition, self.number(first), self.number(second))
         a, b = self.pointer(first), self.pointer(second)
         text = f"({a.text} if {condition.text} else {b.text})"
-        return Pointer(text, a.dtype if a.dtype is b.dtype else None, a.origins | b.origins)
+        return Pointer(text, a.dtype if a.dtype is b.dtype else None)
 
     def _advanced(self, base: ir.Expr, count: ir.Expr, element_bits: int) -> Value:
         if isinstance(count, ir.Const) and count.value == 0:
@@ -209,12 +209,12 @@ class Scope(abc.ABC):
             size = f"{self.exact(count)} * {element_bits} // 8"
         keeps_type = pointer.dtype is not None and element_bits % max(pointer.dtype.bits, 8) == 0
         text = f"_advanced({pointer.text}, {size})"
-        return Pointer(text, pointer.dtype if keeps_type else None, pointer.origins)
+        return Pointer(text, pointer.dtype if keeps_type else None)
 
     def workspace(self, wanted: str, count: str, dtype: Type, torch_dtype: str) -> Pointer:
         name = self.names.new(wanted)
         self.emit(f"{name} = torch.empty({count}, dtype={torch_dtype}, device=device)")
-        return Pointer(name, dtype, frozenset([name]))
+        return Pointer(name, dtype)
 
 
 def _same_bits(a: ir.Expr, b: ir.Expr) -> bool:

@@ -9,10 +9,13 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from torch._higher_order_ops import triton_kernel_wrap
+from torch._subclasses.fake_tensor import is_fake
+from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.symbolic_shapes import guard_scalar
-from torch.library import wrap_triton  # noqa: F401  (for the generated launches)
 from triton.tools.tensor_descriptor import TensorDescriptor
+
+from tirx_triton.conversion.graph_support import _APART, _SAME, _add_to_graph, _relation_as_length
 
 _DEVICE_TYPE = "cuda"
 
@@ -68,13 +71,20 @@ def _compile_for(warps: int, cluster: int, shared_bytes: int, **options: object)
 
 def _is_traced(*tensors: object) -> bool:
     """Whether PyTorch is recording the call, and not running it."""
-    if torch.compiler.is_compiling():
-        return True
-    plain = (torch.Tensor, torch.nn.Parameter)
-    return any(isinstance(t, torch.Tensor) and type(t) not in plain for t in tensors)
+    return torch.compiler.is_compiling() or _has_tracer(*tensors)
 
 
-def _device_of(**tensors: object) -> torch.device:
+def _has_tracer(*tensors: object) -> bool:
+    if torch._C._is_tracing():
+        raise NotImplementedError("torch.jit.trace cannot record Triton kernels; use torch.export")
+    for tensor in tensors:
+        is_subclass = type(tensor) is not torch.Tensor and isinstance(tensor, torch.Tensor)
+        if is_subclass and (isinstance(tensor, FunctionalTensor) or is_fake(tensor)):
+            return True
+    return proxy_tensor.get_proxy_mode() is not None
+
+
+def _device_of(traced: bool, /, **tensors: object) -> torch.device:
     """The one GPU that all of a call's tensors are on. None stands for a null pointer."""
     device = None
     for name, tensor in tensors.items():
@@ -88,12 +98,32 @@ def _device_of(**tensors: object) -> torch.device:
             raise ArgumentError(f"argument '{name}': expected a CUDA tensor, got {tensor.device}")
         if device is not None and tensor.device != device:
             raise ArgumentError(f"argument '{name}': expected {device}, got {tensor.device}")
+        if not traced:
+            _check_memory(name, tensor)
         device = tensor.device
     return torch.device(_DEVICE_TYPE) if device is None else device
 
 
 def _refuse(name: str, expected: str, got: object) -> None:
     raise ArgumentError(f"argument '{name}': expected {expected}, got {got}")
+
+
+def _check_memory(name: str, tensor: torch.Tensor) -> None:
+    if tensor.is_neg() or tensor.is_conj():
+        kind, cure = ("negative", "neg") if tensor.is_neg() else ("conjugate", "conj")
+        _refuse(name, "a tensor that holds its values", f"a {kind} view; call .resolve_{cure}()")
+    size, offset = tensor.element_size(), tensor.storage_offset()
+    span = tensor.numel() if tensor.is_contiguous() else _span(tensor)
+    is_freed = (offset + span) * size > tensor.untyped_storage().nbytes()
+    if span and (is_freed or tensor.data_ptr() == offset * size):
+        found = "one whose storage is freed" if is_freed else f"a {type(tensor).__name__} with none"
+        _refuse(name, "a tensor with memory", found)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _offset_as_length(tensor: torch.Tensor, align: int) -> torch.Tensor:
+    """By how many bytes it is misaligned within its storage."""
+    return tensor.new_empty(tensor.storage_offset() * tensor.element_size() % align)
 
 
 def _check_tensor(
@@ -106,9 +136,9 @@ def _check_tensor(
     if tensor.dim() != rank:
         _refuse(name, f"rank {rank}", f"rank {tensor.dim()}")
     if traced:  # it has no address yet, and the kernel itself traps on a misaligned one
+        if (offset := _offset_as_length(tensor, align).shape[0]) != 0 and tensor.numel() != 0:
+            _refuse(name, f"data aligned to {align} bytes", f"an offset of {offset} bytes")
         return
-    if tensor.is_neg():
-        _refuse(name, "a tensor that holds its values", "a negative view; call .resolve_neg()")
     if tensor.data_ptr() % align and tensor.numel():
         _refuse(name, f"data aligned to {align} bytes", f"the address {tensor.data_ptr():#x}")
 
@@ -220,21 +250,18 @@ def _are_static(traced: bool, *numbers: Any) -> bool:
 
 
 def _are_separate(traced: bool, first: torch.Tensor, second: torch.Tensor) -> bool:
-    """Whether they share no byte. In a graph, a kernel writes what may be a copy of its own."""
+    """Whether they share no byte."""
     if traced:
-        return first is not second
+        return bool(_relation_as_length(first, second).shape[0] == _APART)
     distance = second.data_ptr() - first.data_ptr()
     lower = first if distance > 0 else second
     return bool(abs(distance) >= _span(lower) * lower.element_size() and distance)
 
 
 def _start_together(traced: bool, first: torch.Tensor, second: torch.Tensor) -> bool:
-    return first is second if traced else first.data_ptr() == second.data_ptr()
-
-
-def _check_for_graph(name: str, value: Any) -> None:
-    if value < -(2**31):
-        raise NotImplementedError(f"Inductor would pass {name} = {value} in 32 bits")
+    if traced:
+        return bool(_relation_as_length(first, second).shape[0] == _SAME)
+    return first.data_ptr() == second.data_ptr()
 
 
 def _has_blocks(grid: tuple[int, int, int]) -> bool:
@@ -250,26 +277,40 @@ def _launch(
         kernel[grid](*arguments, **options)
 
 
-def _described(tensor: torch.Tensor, box: list[int], padding: str = "zero") -> Any:
+def _mark_written(*tensors: torch.Tensor | None) -> None:
+    """Or autograd would use a tensor that it saved as if it were unchanged."""
+    torch.autograd.graph.increment_version([tensor for tensor in tensors if tensor is not None])
+
+
+def _described(tensor: torch.Tensor, box: list[int], padding: str) -> Any:
     if tensor.numel() == 0:
         raise ArgumentError(f"Triton has no descriptor of an empty tensor, got {tensor.shape}")
-    return TensorDescriptor(tensor, list(tensor.shape), list(tensor.stride()), box, padding)
+    return TensorDescriptor(tensor, list(tensor.shape), list(tensor.stride()), list(box), padding)
 
 
-def _trace_with_maps(kernel: Any, grid: Any, boxes: dict[str, Any], **arguments: Any) -> None:
-    """Record a launch in which each argument that `boxes` names is a descriptor of that tensor."""
-    if torch.compiler.is_dynamo_compiling():
-        for name, box in boxes.items():
-            arguments[name] = TensorDescriptor.from_tensor(arguments[name], box)
-        kernel[grid](**arguments)
-        return
-    # wrap_triton takes no descriptors, but the operator that it records does.
-    triton_kernel_wrap.triton_kernel_wrapper_mutation(
-        kernel_idx=triton_kernel_wrap.kernel_side_table.add_kernel(
-            getattr(kernel, "kernel", kernel)
-        ),
-        constant_args_idx=triton_kernel_wrap.kernel_side_table.add_constant_args({}),
-        grid=[grid],
-        tma_descriptor_metadata={name: ("stable", (box,)) for name, box in boxes.items()},
-        kwargs=arguments,
-    )
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _record(
+    name: str, grid: Any, writes: list[str], maps: Any, obstacle: str, *values: Any
+) -> None:
+    """A traced launch, which torch.compile leaves to PyTorch's tracer. `maps` gives the box and
+    the padding of each descriptor, and `obstacle` says why no graph can hold it, if none can.
+    """
+    _record_or_launch(name, grid, writes, maps, obstacle, values)
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def _record_or_launch(
+    name: str, grid: Any, writes: list[str], maps: Any, obstacle: str, values: Any
+) -> None:
+    """torch.compile takes NotImplementedError for a graph break, and then gives real tensors."""
+    kernel = globals()[name]
+    arguments = dict(zip(kernel.arg_names, values, strict=True))
+    if not _has_tracer(*values):
+        tensors = {param: v for param, v in arguments.items() if isinstance(v, torch.Tensor)}
+        arguments |= {param: _described(tensors[param], *maps[param]) for param in maps}
+        _launch(kernel, grid, _device_of(False, **tensors), *arguments.values())
+        _mark_written(*map(tensors.get, writes))
+    elif obstacle:
+        raise NotImplementedError(f"{name}: {obstacle}")
+    else:
+        _add_to_graph(name, grid, writes, {param: maps[param][0] for param in maps}, arguments)
