@@ -164,6 +164,54 @@ def test_equal_values_have_different_keys():
     assert exact((float("nan"),)) == exact((float("nan"),))
 
 
+@dataclasses.dataclass(frozen=True)
+class Uncompared:
+    scale: object = dataclasses.field(compare=False)
+
+
+@dataclasses.dataclass(frozen=True, slots=True)
+class Unhashed:
+    scale: object = dataclasses.field(hash=False, compare=False)
+
+
+@dataclasses.dataclass(frozen=True)
+class Derived:
+    given: dataclasses.InitVar[object]
+
+    def __post_init__(self, given):
+        object.__setattr__(self, "scale", given)
+
+
+class Alike(str):
+    def __new__(cls, scale):
+        self = super().__new__(cls)
+        self.scale, self.itself = scale, self
+        return self
+
+
+@pytest.mark.parametrize("kind", [Uncompared, Unhashed, Derived, Alike])
+def test_state_that_is_not_compared_is_in_the_key(kind):
+    values = [1, 2, [1], [1.0], {"a": 1}, {"a": 2}, np.zeros(1), np.ones(1), Tile(0.0), Tile(-0.0)]
+    assert len({kind(value) for value in values}) == 1
+    assert len({exact(kind(value)) for value in values * 2}) == len(values)
+
+
+def test_a_constexpr_that_has_changed_gets_another_kernel():
+    @tirx_triton.jit
+    @T.jit
+    def fill(out: T.Tensor((1,), "float32"), *, C: T.constexpr):
+        T.device_entry(launch=ONE_THREAD)
+        out[0] = T.float32(C.scale)
+
+    class Settings:
+        pass
+
+    settings, out = Settings(), zeros(1)
+    for settings.scale in (1.0, 2.0, 1.0):
+        fill(out, C=settings)
+        assert out.item() == settings.scale
+
+
 def test_equal_constexprs_get_a_kernel_each(compilations):
     @tirx_triton.jit
     @T.jit

@@ -3,38 +3,87 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
+import functools
 import numbers
+import types
 from collections.abc import Hashable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 # Two values of these types are the same if they are equal.
 PLAIN_TYPES = frozenset({int, str, type(None), type(...)})
+_BY_IDENTITY = (bool, type, enum.Enum, types.FunctionType, types.ModuleType)
 PACKED_FLOAT4 = "float4_e2m1fn"  # PyTorch has it only in pairs
 
 
-def exact(value: object) -> Hashable:
-    """A key that tells apart what `==` does not: 0.0 and -0.0, 1 and True, (1,) and (1.0,)."""
+def exact(value: object, seen: dict[int, int] | None = None) -> Hashable:
+    """A key that tells apart what `==` does not: 0.0 and -0.0, 1 and True, (1,) and (1.0,), and
+    objects whose attributes differ, or have changed. `seen` numbers those met so far, by id.
+    """
     kind: Any = type(value)
     if kind in PLAIN_TYPES:
         return value
-    if isinstance(value, tuple):
-        return kind, *map(exact, value)
-    if isinstance(value, frozenset):
-        return kind, frozenset(map(exact, value))
+    if isinstance(value, _BY_IDENTITY):
+        return kind, value
+    seen = {} if seen is None else seen
+    state = state_of(value)
+    if state or isinstance(value, list | dict):
+        if id(value) in seen:
+            return "again", seen[id(value)]
+        seen[id(value)] = len(seen)
+    if callable(value) and kind.__eq__ is object.__eq__:  # a Triton function, say, and its caches
+        state = {name: item for name, item in state.items() if isinstance(item, numbers.Number)}
+    return kind, _contents(value, seen), *[(name, exact(state[name], seen)) for name in state]
+
+
+def _contents(value: Any, seen: dict[int, int]) -> Hashable:
     if isinstance(value, float):
-        return kind, np.float64(value).tobytes()  # also, a NaN is the same as itself
-    if isinstance(value, np.generic):
-        return kind, value.tobytes()
+        return np.float64(value).tobytes()  # also, a NaN is the same as itself
+    if isinstance(value, tuple | list):
+        return tuple([exact(item, seen) for item in value])
+    if isinstance(value, frozenset | set):
+        return frozenset([exact(item) for item in value])
+    if isinstance(value, dict):
+        return tuple([(exact(key, seen), exact(item, seen)) for key, item in value.items()])
+    if isinstance(value, np.generic | np.ndarray):
+        return value.dtype, value.shape, value.tobytes()
     if isinstance(value, numbers.Number):
-        return kind, repr(value)
-    if dataclasses.is_dataclass(value) and kind.__hash__ not in (None, object.__hash__):
-        fields = [f for f in dataclasses.fields(value) if f.compare and f.hash is not False]
-        parts = (getattr(value, field.name) for field in fields)
-        keys = [exact(part) for part in parts if isinstance(part, Hashable)]
-        return kind, cast(Hashable, value), *keys
-    return kind, value
+        return repr(value)
+    if dataclasses.is_dataclass(value) and type(value).__eq__ is not object.__eq__:
+        return None  # it is no more than its attributes
+    return value if isinstance(value, Hashable) else _Identity(value)
+
+
+def state_of(value: object) -> dict[str, object]:
+    """An object's own attributes, whether or not they are fields, or compared."""
+    kind: Any = type(value)
+    state = dict(getattr(value, "__dict__", ()))
+    for name in _slots_of(kind):
+        if hasattr(value, name):
+            state[name] = getattr(value, name)
+    return state
+
+
+@functools.lru_cache(maxsize=256)
+def _slots_of(kind: type) -> tuple[str, ...]:
+    spaces = (vars(base) for base in kind.__mro__ if "__slots__" in vars(base))
+    members = (pair for space in spaces for pair in space.items())
+    return tuple(name for name, slot in members if isinstance(slot, types.MemberDescriptorType))
+
+
+class _Identity:
+    """Equal only for one object, which it keeps alive."""
+
+    def __init__(self, value: object) -> None:
+        self._value = value
+
+    def __hash__(self) -> int:
+        return id(self._value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and self._value is other._value
 
 
 def exact_values(values: Mapping[str, object]) -> Hashable:

@@ -3,13 +3,19 @@
 from __future__ import annotations
 
 import enum
+import functools
 import types
 from typing import Any
 
 import torch
+from torch._dynamo.comptime import comptime
+from torch._dynamo.guards import GuardBuilder, install_guard
+from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource
+from torch._dynamo.variables import ConstantVariable
 from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tirx_triton.errors import ArgumentError
+from tirx_triton.frontend.constexprs import state_of
 
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 _GUARDED = (str, bytes, types.NoneType, types.EllipsisType, torch.dtype, enum.Enum, type)
@@ -28,14 +34,15 @@ def packed(value: Any) -> tuple[Any, ...]:
     """`value` in terms that torch.compile, which traces this function, takes for constants."""
     kind = type(value)
     if kind in NUMBERS:
-        return "value", guard_scalar(value)
+        number = guard_scalar(value)
+        return "value", _zero(value) if type(number) is float and number == 0 else number
     if isinstance(value, _GUARDED):
         return "value", value
     if isinstance(value, tuple):
-        return "tuple", kind, tuple([packed(item) for item in value])
+        items = tuple([packed(item) for item in value])
+        return "tuple", kind, items, () if kind in (tuple, torch.Size) else _attributes(value)
     if hasattr(kind, "__dataclass_fields__"):
-        fields = [(name, packed(getattr(value, name))) for name in kind.__dataclass_fields__]
-        return "dataclass", kind, tuple(fields)
+        return "dataclass", kind, _attributes(value)
     # A function is guarded on its code alone.
     if kind is types.FunctionType and not (
         value.__code__.co_freevars or value.__defaults__ or value.__kwdefaults__
@@ -44,15 +51,64 @@ def packed(value: Any) -> tuple[Any, ...]:
     return "other", kind.__name__
 
 
+def _attributes(value: Any) -> tuple[tuple[str, Any], ...]:
+    """Fields or not: `__post_init__` may have set others."""
+    names = [] if torch.compiler.is_dynamo_compiling() else [*state_of(value)]
+    comptime(_name_attributes)
+    return tuple([(name, packed(getattr(value, name))) for name in names])
+
+
+def _zero(value: float) -> float:
+    """torch.compile guards a float with `==`, and a symbolic zero has no sign."""
+    found = [value]
+    comptime(_sign_zero)
+    return found[-1]
+
+
+def _traced(context: Any, name: str) -> Any:
+    """What torch.compile holds for a variable of the function that it is tracing."""
+    return context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
+
+
+def _guard_on_result(source: Any, *path: str) -> None:
+    """Guard on what the method at the end of these attributes returns."""
+    result = CallFunctionNoArgsSource(functools.reduce(AttrSource, path, source))
+    install_guard(result.make_guard(GuardBuilder.EQUALS_MATCH))
+
+
+def _name_attributes(context: Any) -> None:
+    """Fill `names` with those of `value`. In 2.11, torch.compile cannot trace `vars`."""
+    variable = _traced(context, "value")
+    known = getattr(variable, "value", None)
+    effects = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output.side_effects
+    names = {**state_of(known), **effects.store_attr_mutations.get(variable, {})}
+    _traced(context, "names").items += map(ConstantVariable.create, names)
+    if variable.source is not None and hasattr(known, "__dict__"):
+        _guard_on_result(variable.source, "__dict__", "__len__")
+
+
+def _sign_zero(context: Any) -> None:
+    """Add to `found` the zero that `value` was traced with."""
+    variable = _traced(context, "value")
+    if hasattr(variable, "sym_num"):
+        _traced(context, "found").items.append(ConstantVariable.create(variable.sym_num.node.hint))
+    if variable.source is not None:
+        _guard_on_result(variable.source, "hex")
+
+
 def unpacked(data: Any) -> Any:
     match data:
         case "value", value:
             return value
-        case "tuple", kind, items:
-            return getattr(kind, "_make", kind)([unpacked(item) for item in items])
-        case "dataclass", kind, fields:
-            record = object.__new__(kind)
-            for name, field in fields:
-                object.__setattr__(record, name, unpacked(field))
-            return record
+        case "tuple", kind, items, attributes:
+            make = kind if kind is torch.Size else functools.partial(tuple.__new__, kind)
+            return _with(make([unpacked(item) for item in items]), attributes)
+        case "dataclass", kind, attributes:
+            return _with(object.__new__(kind), attributes)
     raise ArgumentError(f"a graph cannot be guarded on a constexpr that is this {data[1]}")
+
+
+def _with(record: object, attributes: tuple[tuple[str, Any], ...]) -> object:
+    for name, attribute in attributes:
+        object.__setattr__(record, name, unpacked(attribute))
+    return record
