@@ -1,13 +1,13 @@
+import contextlib
 import runpy
 
 import pytest
 import torch
-from shipped_kernels import atomic_sum, call, fill_through_table, ones, scale, zeros
+from shipped_kernels import DEVICE, HAS_GPU, atomic_sum, call, ones, scale, zeros
 from tvm_tirx.script import tirx as T
 
 import tirx_triton
 from tirx_triton import Config, autotune
-from tirx_triton.api.trials import Backup
 
 BLOCKS = [{"BLOCK": 32}, {"BLOCK": 64}]
 MISFITS = [
@@ -171,14 +171,73 @@ def test_editing_the_winner_tunes_again(tmp_path):
         assert (out.item(), timer.calls) == (value, calls)
 
 
-def test_writes_that_cannot_be_undone_draw_a_warning():
-    out = zeros(4, dtype=torch.int32)
-    kernel = tirx_triton.jit(fill_through_table).specialize()
-    with pytest.warns(RuntimeWarning, match="cannot undo"):
-        backup = Backup([kernel], [zeros(1, dtype=torch.int64), out])
-    out += 7
-    backup.restore()
-    assert out.tolist() == [0] * 4
+BUMP = "__device__ void bump(void* p) { atomicAdd((int*)p, 1); }"
+
+
+@T.jit
+def bump_by_table(table: T.Tensor((1,), "int64"), *, BLOCK: T.constexpr):
+    T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=BLOCK))
+    if T.cuda.thread_idx("x") == 0:
+        T.ptx.red.global_.add.u32(T.reinterpret(table[0], ty="handle"), T.uint32(1))
+
+
+@T.jit
+def bump_by_cpp(address: T.handle, *, BLOCK: T.constexpr):
+    T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=BLOCK))
+    if T.cuda.thread_idx("x") == 0:
+        T.cuda.func_call("bump", address, BUMP)
+
+
+@pytest.mark.parametrize("timer", [None, LastIsFastest])
+@pytest.mark.parametrize("function", [bump_by_table, bump_by_cpp])
+def test_writes_through_addresses_are_restored_or_refused(function, timer):
+    count = zeros(16, dtype=torch.int32)
+    address = count.data_ptr()
+    argument = address if function is bump_by_cpp else torch.tensor([address], device=DEVICE)
+
+    def restore(arguments):
+        assert list(arguments) == ["address" if function is bump_by_cpp else "table"]
+        return [count]
+
+    with contextlib.nullcontext() if HAS_GPU else tirx_triton.emulation():
+        with pytest.raises(ValueError, match="give autotune restore="):
+            autotune(BLOCKS, key=[], do_bench=timer and timer())(function)(argument)
+        assert count[0] == 0
+        autotune(BLOCKS, key=[], do_bench=timer and timer(), restore=restore)(function)(argument)
+        assert count[0] == 1
+        autotune(BLOCKS[:1], key=[])(function)(argument)  # one config needs no trial
+        assert count[0] == 2
+
+
+@pytest.mark.parametrize("through_nvshmem", [False, True])
+def test_a_kernel_that_signals_another_gpu_is_never_tuned(through_nvshmem):
+    @T.jit
+    def signal(flag: T.Tensor((1,), "uint64"), *, BLOCK: T.constexpr):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=BLOCK))
+        if T.constexpr(through_nvshmem):
+            T.nvshmem.signal_op(flag.data, 1, "add", 1 - T.nvshmem.my_pe())
+        else:
+            T.ptx["red.release.sys.global.add.u64"](flag.ptr_to([0]), T.uint64(1))
+
+    tuned = autotune(BLOCKS, key=[], restore=lambda arguments: [])(signal)
+    with pytest.raises(ValueError, match="communicates with other GPUs"):
+        call(tuned, zeros(1, dtype=torch.int64).view(torch.uint64))
+
+
+@pytest.mark.gpu
+def test_trials_on_a_named_stream_are_undone():
+    @T.jit
+    def slowly(count: T.Tensor((1,), "int32"), stream: T.handle, *, BLOCK: T.constexpr):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=BLOCK, stream=stream))
+        for _ in T.serial(500, unroll=False):
+            T.cuda.nano_sleep(1000)
+        if T.cuda.thread_idx("x") == 0:
+            count[0] += 1
+
+    count = zeros(1, dtype=torch.int32)
+    autotune(BLOCKS, key=[])(slowly)(count, torch.cuda.Stream())
+    torch.cuda.synchronize()
+    assert count.item() == 1
 
 
 def test_tuning_is_unseen_by_autograd_and_works_on_inference_tensors():

@@ -11,6 +11,7 @@ from generic_kernels import BACKEND, accumulate, anywhere, by_columns, halves, w
 from harness import compile
 from shipped_kernels import DEVICE, axpy, ones, randn, zeros
 from torch._dynamo.testing import CompileCounterWithBackend
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from tvm_tirx.script import tirx as T
 
@@ -115,6 +116,39 @@ def test_a_call_that_nothing_watches_skips_the_dispatcher(monkeypatch):
     assert torch.equal(operator(x, x[1]), x * x[1])
 
 
+def test_tensors_with_no_memory_go_through_the_dispatcher(weigh_op):
+    x, weight = randn(2, 4, requires_grad=True), randn(4)
+    weigh_op(x.detach(), weight)
+    (of_zeros,) = torch.autograd.grad(weigh_op(x, weight).sgn().sum(), x)
+    assert not of_zeros.any()
+    jacobian = torch.autograd.functional.jacobian(lambda x: weigh_op(x, weight), x, vectorize=True)
+    assert torch.equal(jacobian.view(8, 8), weight.repeat(2).diag())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
+def test_forward_mode_is_an_error_and_not_a_constant(weigh_op):
+    x, weight, into = randn(2, 4), randn(4), register("tangent", accumulate)
+
+    class Weigh(torch.autograd.Function):
+        forward = staticmethod(lambda x: weigh_op(x, weight))
+        setup_context = staticmethod(lambda *_: None)
+        jvp = staticmethod(lambda context, tangent: weigh_op(tangent, weight))
+
+    def added(x):
+        into(x, total := ones(2, 4))
+        return total
+
+    for model in (lambda x: weigh_op(x, weight), added):
+        expected = model(x)  # from now on, such a call may skip the dispatcher
+        with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+            torch.func.jvp(model, (x,), (x,))
+        with forward_ad.dual_level():
+            assert torch.equal(model(x), expected)
+            with pytest.raises(NotImplementedError, match="no forward-mode derivative"):
+                model(forward_ad.make_dual(x, x))
+    assert torch.equal(torch.func.jvp(Weigh.apply, (x,), (2 * x,))[1], 2 * x * weight)
+
+
 def test_several_outputs_defaults_and_a_dtype_that_only_an_output_has():
     open_ = register("halves", tirx_triton.jit(halves), outputs=["left", "firsts"])
     fixed = register(
@@ -193,7 +227,7 @@ def test_mistakes():
         T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1))
         y[0] = x[0]
 
-    old = tirx_triton.load(Path(__file__).with_name("axpy_v1.tirx"))
+    old = tirx_triton.load(Path(__file__).parents[1] / "stored/v1/axpy.tirx")
     for function, options, message in [
         (weigh, {"outputs": ["z"]}, "outputs names 'z'"),
         (compile(axpy), {"outputs": ["x"]}, "never writes its output 'x'"),

@@ -11,6 +11,7 @@ from shipped_kernels import DEVICE, atomic_sum, axpy, fill_through_table, ones, 
 from torch._dynamo.testing import CompileCounterWithBackend
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 from tvm_tirx.script import tirx as T
 
 import tirx_triton
@@ -114,6 +115,67 @@ def test_constexprs_that_are_objects(wrap, one_graph):
         return out + 1
 
     assert [run(zeros(1), wrap(number)).item() for number in (3, 4)] == [4, 5]
+
+
+@dataclasses.dataclass(frozen=True)
+class Derived:
+    given: dataclasses.InitVar[float]
+    value = 1.0
+
+    def __post_init__(self, given):
+        if given != 1.0:
+            object.__setattr__(self, "value", given)
+
+
+@pytest.mark.parametrize("made_inside", [False, True])
+def test_a_dataclass_keeps_what_is_no_field(made_inside):
+    @torch.compile(fullgraph=True, backend="eager")
+    def run(setting):
+        put(out := zeros(1), Derived(setting) if made_inside else setting)
+        return out
+
+    for number in (1.0, 5.0, 6.0):
+        assert run(number if made_inside else Derived(number)) == number
+        put(out := zeros(1), Derived(number))
+        assert out == number
+
+
+@pytest.mark.parametrize("dynamic", [None, True])
+def test_the_two_zeros_get_a_graph_each(dynamic):
+    @torch.compile(fullgraph=True, dynamic=dynamic, backend="eager")
+    def run(setting):
+        put(out := ones(1), setting)
+        return out
+
+    for number in (0.0, -0.0, 2.0, 0.0, -0.0):
+        assert str(run(Setting(number)).item()) == str(number)
+
+
+TRACERS = {
+    "make_fx": lambda model, x: make_fx(model)(x),
+    "make_fx before dispatch": lambda model, x: make_fx(model, pre_dispatch=True)(x),
+}
+if hasattr(torch.jit, "trace"):
+    TRACERS["jit.trace"] = lambda model, x: torch.jit.trace(model, x, check_trace=False)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.parametrize("trace", TRACERS.values(), ids=TRACERS)
+def test_tracers_of_real_tensors_record_the_call(trace):
+    model = Model().requires_grad_(False)
+    model(randn(3, 4))  # each function now knows this kind of call
+    graph, x = trace(model, randn(3, 4)), randn(3, 4)
+    torch.testing.assert_close(graph(x), x * model.weight * model.weight + x)
+
+
+def test_a_mode_that_records_nothing_leaves_a_call_direct():
+    kernel, out = compile(fill_through_table), zeros(4, dtype=torch.int32)
+    table = torch.tensor([out.data_ptr()], device=DEVICE)
+    with FlopCounterMode(display=False):
+        kernel(table, out)
+    assert out.tolist() == [7] * 4
+    with pytest.raises(tirx_triton.ArgumentError, match="part of a graph"):
+        make_fx(lambda table, out: kernel(table, out))(table, out)
 
 
 class Weigh(torch.autograd.Function):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 
 Key = tuple[Any, ...]
 Bench = Callable[[trials.Launch], float]
+Restore = Callable[[Mapping[str, Any]], Iterable[Any]]
 
 _MOST_THREADS = 8
 
@@ -79,10 +80,10 @@ class _Tuning:
         return self.tuner._select(self, arguments, True).check(*arguments)
 
     def _run(self, arguments: Arguments, emulated: bool) -> Any:
-        if direct.has_fakes(arguments):
+        if direct.is_traced(arguments):
             from tirx_triton.runtime.operators import graphs
 
-            return graphs.call_on_fakes(self, arguments, emulated)
+            return graphs.call_as_operator(self, arguments, emulated)
         kernel = self.tuner._select(self, arguments, emulated)
         return kernel.emulate(*arguments) if emulated else kernel(*arguments)
 
@@ -108,6 +109,7 @@ class Autotuner(Specialising[_Tuning]):
         key: Sequence[str],
         do_bench: Bench | None,
         progress: bool,
+        restore: Restore | None = None,
     ) -> None:
         self._jit = self.__wrapped__ = func if isinstance(func, Jit) else Jit(func)
         template = self._jit.template
@@ -115,6 +117,7 @@ class Autotuner(Specialising[_Tuning]):
         self.configs = [as_config(config, template) for config in configs]
         self.best_config: Config | None = None  # of the latest call
         self._key, self._do_bench, self._progress = key, do_bench, progress
+        self._restore = restore
         tuned = {name for config in self.configs for name in config.kwargs}
         if unknown := sorted(tuned - template.constexprs):
             raise ValueError(f"{template.name} has no T.constexpr parameter {unknown[0]!r}")
@@ -132,7 +135,7 @@ class Autotuner(Specialising[_Tuning]):
         return self._select(tuning, arguments, mode.emulates(arguments))
 
     def _options(self) -> tuple[object, ...]:
-        return self.configs, self._key, self._do_bench, self._progress
+        return self.configs, self._key, self._do_bench, self._progress, self._restore
 
     def _select(self, tuning: _Tuning, arguments: Arguments, emulated: bool) -> Kernel:
         key = tuple([read(arguments[position]) for position, read in tuning.readers])
@@ -186,6 +189,8 @@ class Autotuner(Specialising[_Tuning]):
 
     def _choose(self, tuning: _Tuning, key: Key, arguments: Arguments, emulated: bool) -> int:
         """The index of the best config: from the disk, or else from trials."""
+        if len(self.configs) == 1 and self._kernels(tuning, [0], {}):
+            return 0
         if emulated and self._do_bench is None:
             return self._first_that_fits(tuning, arguments)
         entry = self._entry(tuning, key, emulated)
@@ -263,12 +268,20 @@ class Autotuner(Specialising[_Tuning]):
                 failures[index] = built
         return kernels
 
+    def _backup(
+        self, tuning: _Tuning, kernels: Collection[Kernel], arguments: Arguments
+    ) -> trials.Backup:
+        if self._restore is None:
+            return trials.Backup(kernels, arguments)
+        named = dict(zip(self.binder.names(tuning.values), arguments, strict=True))
+        return trials.Backup(kernels, arguments, self._restore({**tuning.values, **named}))
+
     def _first_that_fits(self, tuning: _Tuning, arguments: Arguments) -> int:
         failures: dict[int, Exception] = {}
         for index in range(len(self.configs)):
             for kernel in self._kernels(tuning, [index], failures).values():
                 launch = functools.partial(kernel.emulate, *arguments)
-                if (error := trials.Backup([kernel], arguments).attempt(launch)) is None:
+                if (error := self._backup(tuning, [kernel], arguments).attempt(launch)) is None:
                     return index
                 failures[index] = error
         raise self._nothing_fits(failures)
@@ -276,8 +289,6 @@ class Autotuner(Specialising[_Tuning]):
     def _fastest(self, tuning: _Tuning, key: Key, arguments: Arguments, emulated: bool) -> int:
         import torch
 
-        if len(self.configs) == 1 and self._kernels(tuning, [0], {}):
-            return 0
         if not emulated and torch.cuda.is_current_stream_capturing():
             raise RuntimeError(
                 f"{self.__name__} cannot be tuned while a CUDA graph is being captured; "
@@ -288,7 +299,7 @@ class Autotuner(Specialising[_Tuning]):
         self._say(f"{len(self.configs)} configs for {Config(case)}")
         failures: dict[int, Exception] = {}
         kernels = self._kernels(tuning, range(len(self.configs)), failures)
-        backup = trials.Backup(kernels.values(), arguments)
+        backup = self._backup(tuning, kernels.values(), arguments)
         launches: dict[int, trials.Launch] = {}
         for index, kernel in kernels.items():
             launch = functools.partial(kernel.emulate if emulated else kernel, *arguments)
@@ -338,12 +349,14 @@ def autotune(
     *,
     do_bench: Bench | None = None,
     progress: bool = True,
+    restore: Restore | None = None,
 ) -> Callable[[object], Autotuner]:
     """Decorate a `@T.jit` function, to run it with whichever of `configs` is fastest.
 
     It is tuned once for each value of `key`, which names scalar parameters, dynamic extents, or
     tensors (for their shape and dtype). `do_bench` replaces the timer: it takes a function that
-    runs one trial, and returns milliseconds.
+    runs one trial, and returns milliseconds. `restore` is for a function that writes through
+    addresses: it takes the call's arguments by name, and returns the tensors that are written so.
     """
     candidates = list(configs)
     for candidate in candidates:
@@ -351,4 +364,4 @@ def autotune(
     if not candidates:
         raise ValueError("autotune needs at least one config")
     names = [key] if isinstance(key, str) else list(key)
-    return lambda func: Autotuner(func, candidates, names, do_bench, progress)
+    return lambda func: Autotuner(func, candidates, names, do_bench, progress, restore)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import statistics
-import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.runtime import interop
+from tirx_triton.runtime.contact import Contact
 from tirx_triton.runtime.kernel import Kernel
 
 _T = TypeVar("_T")
@@ -22,34 +23,61 @@ _FLUSH_BYTES = 256 * 2**20  # several times the L2 of an H100 or a B200
 
 
 class Backup:
-    """Copies of the arguments that any of some kernels may write."""
+    """Copies of all that any of some kernels may write. Raises ValueError if it cannot know that.
 
-    def __init__(self, kernels: Iterable[Kernel], arguments: Sequence[Any]) -> None:
+    `reached` is what the user says that they write through addresses.
+    """
+
+    def __init__(
+        self,
+        kernels: Collection[Kernel],
+        arguments: Sequence[Any],
+        reached: Iterable[Any] | None = None,
+    ) -> None:
+        name = next((kernel._name for kernel in kernels), None)
+        if any(kernel._contact is Contact.PEERS for kernel in kernels):
+            raise ValueError(
+                f"{name} cannot be tuned: it communicates with other GPUs, whose memory no trial "
+                "can restore; give it one config, or call it through tirx_triton.jit"
+            )
         functions = [kernel._function for kernel in kernels]
         hidden = any(function["hidden_writes"] for function in functions)
-        unseen = ["addresses that are not among its arguments"] if hidden else []
-        self._pairs: list[tuple[Any, Any]] = []
+        unseen = ["addresses that are not simply its arguments'"] if hidden else []
+        written = [] if reached is None else [_as_tensor(item) for item in reached]
         versions = zip(*(function["params"] for function in functions), strict=True)
         for argument, params in zip(arguments, versions, strict=False):
-            if argument is None or not (hidden or any(p["writes"] != "no" for p in params)):
+            may_write, kind = any(p["writes"] != "no" for p in params), params[0]["kind"]
+            if argument is None or not (hidden or may_write):
                 continue
-            if params[0]["kind"] != "tensor_map" and hasattr(argument, "__dlpack__"):
-                view = _view(argument)
-                self._pairs.append((view, view.clone()))
-            elif any(param["writes"] == "yes" for param in params):
-                unseen.append(f"the address in '{params[0]['name']}'")
-        if unseen:
-            message = (
-                f"tuning runs the kernel many times, and cannot undo its writes to {unseen[0]}"
+            if kind != "tensor_map" and hasattr(argument, "__dlpack__"):
+                written.append(_as_tensor(argument))
+            elif may_write and kind in ("pointer", "tensor_map"):
+                unseen.append(f"the {kind.replace('_', ' ')} '{params[0]['name']}'")
+        if unseen and reached is None:
+            raise ValueError(
+                f"{name} cannot be tuned: that runs it many times, and it may write through "
+                f"{unseen[0]}; give autotune restore=, a function from the call's arguments to "
+                "the tensors that it writes in that way"
             )
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+        self._pairs = [(tensor, tensor.clone()) for tensor in written if tensor is not None]
+        steps = (step for function in functions for step in function["code"])
+        self._names_streams = any(s["op"] == "launch" and "stream" in s["texts"][1:] for s in steps)
+        self._wait()
 
-    def restore(self) -> None:
+    def _wait(self) -> None:
+        """A launch that names a stream is not ordered with the copies."""
         import torch
 
-        with torch.inference_mode():
-            for view, copy in self._pairs:
-                view.copy_(copy)
+        if self._names_streams and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            torch.cuda.synchronize()
+
+    def restore(self) -> None:
+        from tirx_triton.runtime.operators import memory
+
+        self._wait()
+        for tensor, copy in self._pairs:
+            memory.copy_into(tensor, copy)
+        self._wait()
 
     def attempt(self, launch: Launch) -> Exception | None:
         """Run once, and return why the launch was refused: by us, the driver or a host assert."""
@@ -71,18 +99,16 @@ def unknown_to_autograd(arguments: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(item.data if isinstance(item, torch.Tensor) else item for item in arguments)
 
 
-def _view(argument: Any) -> Any:
-    """The argument's elements as a tensor that can be copied to."""
+def _as_tensor(argument: Any) -> Any:
+    """Its elements, or None if it has no memory, which a call refuses."""
     import torch
     from torch.utils.dlpack import from_dlpack
 
-    tensor = argument if isinstance(argument, torch.Tensor) else from_dlpack(argument)
-    if tensor.element_size() == 1:
-        tensor = tensor.view(torch.uint8)  # some narrow types have no copy kernel
-    for axis, stride in enumerate(tensor.stride()):
-        if stride == 0 and tensor.size(axis) > 1:
-            tensor = tensor.narrow(axis, 0, 1)
-    return tensor
+    tensor = argument.data if isinstance(argument, torch.Tensor) else from_dlpack(argument)
+    if interop.storage_fault(tensor):
+        return None
+    # Some narrow types have no copy kernel.
+    return tensor.view(torch.uint8) if tensor.element_size() == 1 else tensor
 
 
 def time_on_gpu(launches: Mapping[_T, Launch], restore: Launch) -> dict[_T, float]:

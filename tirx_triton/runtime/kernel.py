@@ -12,7 +12,7 @@ from tirx_triton.cache import files, saved
 from tirx_triton.cache.artifact import Artifact
 from tirx_triton.errors import EmulationError
 from tirx_triton.host import format
-from tirx_triton.runtime import mode
+from tirx_triton.runtime import contact, mode
 from tirx_triton.runtime.emulation import Emulation
 from tirx_triton.runtime.gpu import Gpus
 from tirx_triton.runtime.operators import direct
@@ -88,7 +88,7 @@ class Kernel(_core.Function):
 
     def __call__(self, *args: object) -> Any:
         """torch.compile reads this. Python itself goes straight to the core, which may divert."""
-        if direct.traced_by_dynamo() or direct.has_fakes(args):
+        if direct.traced_by_dynamo() or direct.is_traced(args):
             return self._trace(args, emulated=False)
         return self.emulate(*args) if mode.emulates(args) else self._launch(args)
 
@@ -98,7 +98,7 @@ class Kernel(_core.Function):
         from tirx_triton.runtime.operators import graphs
 
         if not direct.traced_by_dynamo():
-            return graphs.call_on_fakes(self, args, emulated)
+            return graphs.call_as_operator(self, args, emulated)
         eagerly = functools.partial(self.emulate if emulated else self.__call__, *args)
         return graphs.call_in_dynamo(self._handle, (), args, emulated, eagerly)
 
@@ -107,6 +107,11 @@ class Kernel(_core.Function):
 
     def _candidates(self) -> list[Kernel]:
         return [self]
+
+    @functools.cached_property
+    def _contact(self) -> contact.Contact:
+        binaries = (self._artifact.binaries[name] for name in self._kernel_names)
+        return max(map(contact.of, binaries), default=contact.Contact.NONE)
 
     def __getitem__(self, name: str) -> Kernel:
         """The module's public function of this name."""
@@ -174,7 +179,7 @@ class Kernel(_core.Function):
 
     def emulate(self, *args: object) -> Any:
         """Run on CPU tensors or NumPy arrays, by executing the kernels' PTX in the emulator."""
-        if direct.traced_by_dynamo() or direct.has_fakes(args):
+        if direct.traced_by_dynamo() or direct.is_traced(args):
             return self._trace(args, emulated=True)
         return self._emulate_modules(self._modules, args, AsChosen, scratch=True)[0]
 

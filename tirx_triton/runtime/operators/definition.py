@@ -10,7 +10,11 @@ import torch
 from torch import _C
 from torch._C import DispatchKey, DispatchKeySet
 from torch._library import autograd, custom_ops
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+
+from tirx_triton.errors import ArgumentError
+from tirx_triton.runtime.operators import functional
 
 _BACKENDS = ("CPU", "CUDA")
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
@@ -38,6 +42,7 @@ class Operator(custom_ops.CustomOpDef):
         super().__init__(namespace, short_name, schema, run)
         self.register_fake(run_on_fakes)
         self.register_kernel(None, run)
+        functional.register(self, run_on_fakes)
         self._run = run
         self._has_own_kernel, self._has_autocast = True, False
         # Types of arguments that the dispatcher has accepted, and where the first tensor is.
@@ -70,7 +75,14 @@ class Operator(custom_ops.CustomOpDef):
             or _is_watched()
         ):
             return self._opoverload(*args)
-        return self._run(*args)
+        try:
+            return self._run(*args)
+        except (
+            ArgumentError
+        ):  # as for any tensor with no memory, which the dispatcher may give some
+            if all(_is_plain(arg) for arg in args if isinstance(arg, torch.Tensor)):
+                raise
+        return self._opoverload(*args)
 
     def _shortcut(
         self, backend: str, run: Callable[..., Any], record: Callable[..., Any]
@@ -78,6 +90,8 @@ class Operator(custom_ops.CustomOpDef):
         plain = _plain_keysets(backend)
 
         def kernel(keyset: DispatchKeySet, *args: Any) -> Any:
+            if forward_ad._current_level >= 0:
+                self._refuse_tangents(args)
             if (
                 not is_dynamo_compiling()
                 and self._has_own_kernel
@@ -88,6 +102,16 @@ class Operator(custom_ops.CustomOpDef):
             return record(keyset, *args)
 
         return kernel
+
+    def _refuse_tangents(self, args: tuple[Any, ...]) -> None:
+        """PyTorch would take the operator for a constant."""
+        tensors = (arg for arg in args if isinstance(arg, torch.Tensor))
+        unpack: Any = forward_ad.unpack_dual
+        if any(unpack(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(
+                f"{self._qualname} has no forward-mode derivative; call it from a "
+                "torch.autograd.Function that defines jvp, or pass tensors that are detached"
+            )
 
     def register_kernel(self, device_types: Any, fn: Any = None, /) -> Any:
         self._has_own_kernel = False
@@ -105,14 +129,22 @@ class Operator(custom_ops.CustomOpDef):
 
 
 def _is_watched() -> bool:
-    """Whether a mode, a transform, a tracer or the profiler is waiting in the dispatcher."""
+    """Whether a mode, a transform, a tracer, a tangent or the profiler may need the dispatcher."""
     return bool(
-        _C._is_torch_function_mode_enabled()
+        forward_ad._current_level >= 0
+        or _C._is_torch_function_mode_enabled()
         or _C._len_torch_dispatch_stack()
         or _C._are_functorch_transforms_active()
         or _C._is_tracing()
         or _C._autograd._profiler_enabled()
     )
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the dispatcher would hand it on as it is."""
+    keys = _C._dispatch_keys(tensor)
+    special = (DispatchKey.ZeroTensor, DispatchKey.Conjugate, DispatchKey.Functionalize)
+    return not (tensor.is_meta or any(map(keys.has, special))) and _C._has_storage(tensor)
 
 
 def _registered(name: str) -> object:

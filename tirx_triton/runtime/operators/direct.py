@@ -8,8 +8,10 @@ import weakref
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from tirx_triton import _core
 from tirx_triton.cache.artifact import Artifact
 from tirx_triton.host import format
+from tirx_triton.runtime.contact import Contact
 
 
 class Candidate(Protocol):
@@ -17,6 +19,9 @@ class Candidate(Protocol):
 
     _artifact: Artifact
     _function: format.Function
+
+    @property
+    def _contact(self) -> Contact: ...
 
 
 class Launcher(Protocol):
@@ -49,6 +54,16 @@ def traced_by_dynamo() -> bool:
     """Whether torch.compile is tracing the caller. It must not follow a call into our compiler."""
     torch = sys.modules.get("torch")
     return torch is not None and torch.compiler.is_dynamo_compiling()
+
+
+def is_traced(arguments: Sequence[object]) -> bool:
+    """Whether the call must go through PyTorch's dispatcher, where a tracer waits for it."""
+    if has_fakes(arguments):
+        return True
+    if not _core.may_be_recorded() or (torch := sys.modules.get("torch")) is None:
+        return False
+    make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    return bool(torch._C._is_tracing() or (make_fx and make_fx.get_proxy_mode()))
 
 
 def has_fakes(arguments: Sequence[object]) -> bool:

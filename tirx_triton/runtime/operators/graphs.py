@@ -13,12 +13,14 @@ import torch
 from tirx_triton.errors import ArgumentError, CompileError
 from tirx_triton.host import format
 from tirx_triton.runtime import mode
+from tirx_triton.runtime.contact import Contact
 from tirx_triton.runtime.operators import constants, direct, schemas
 from tirx_triton.runtime.operators.definition import Operator, untraced
 from tirx_triton.runtime.operators.direct import Launcher
-from tirx_triton.runtime.operators.plans import Plan
+from tirx_triton.runtime.operators.functional import NAMESPACE
+from tirx_triton.runtime.operators.plans import NEEDS_ITS_OWN_MEMORY, Plan
 
-_NAMESPACE = "tirx_triton"
+_REVISION = 2  # of how a call is put into a graph
 # What an operator can carry for each kind of parameter.
 _CARRIED = {
     "tensor": ("tensor",),
@@ -66,7 +68,7 @@ def _ask(
         return f"tirx_triton: {error}"
 
 
-def call_on_fakes(launcher: Launcher, arguments: Sequence[object], emulated: bool) -> None:
+def call_as_operator(launcher: Launcher, arguments: Sequence[object], emulated: bool) -> None:
     name = _register(launcher, [_kind(argument) for argument in arguments], emulated)
     _operators[name](*arguments)
 
@@ -87,10 +89,12 @@ def _register(launcher: Launcher, kinds: Sequence[str], emulated: bool) -> str:
     entry = next((name for name in entries if entries[name] is functions[0]), "module")
     names = [f"arg{position}" for position in range(len(params))]
     writes = schemas.Writes.of([(names, function) for function in functions])
+    if any(candidate._contact is Contact.PEERS for candidate in candidates):
+        raise ArgumentError(f"{entry}() {NEEDS_ITS_OWN_MEMORY}")
     if problem := _obstacle(functions, writes, kinds):
         raise ArgumentError(f"{entry}() cannot be part of a graph: {problem}")
     # The name stands in PyTorch's caches and in exported programs, so it must fix the behaviour.
-    digest = hashlib.sha256(repr((functions, emulated)).encode())
+    digest = hashlib.sha256(repr((_REVISION, functions, emulated)).encode())
     for candidate in candidates:
         for binary in candidate._artifact.binaries.values():
             digest.update(binary.cubin)
@@ -101,7 +105,7 @@ def _register(launcher: Launcher, kinds: Sequence[str], emulated: bool) -> str:
             types = dict(zip(names, map(schemas.type_of, params), strict=True))
             plan = Plan(entry, launcher, names, outputs=[], mutated=mutated, emulate=emulated)
             schema = schemas.text(types, mutated)
-            _operators[name] = Operator(f"{_NAMESPACE}::{name}", schema, plan.run, lambda *_: None)
+            _operators[name] = Operator(f"{NAMESPACE}::{name}", schema, plan.run, lambda *_: None)
     return name
 
 

@@ -1,0 +1,191 @@
+"""Keeps what the arguments of an operator share, and what they do not, through a compiled graph.
+
+PyTorch rewrites a call that writes as one that returns new values. Inductor then decides afresh
+which values share memory: it removes clones, merges equal tensors, and writes in place where no
+later node reads the old value. A kernel, though, sees its writes through every argument that
+overlaps. So the call is rewritten first, while its arguments still lie as the program made them:
+
+- A copy among the arguments becomes one that Inductor cannot remove.
+- `claim` writes nothing, but says that it writes what the call will. That then cannot be merged
+  with another argument, since the call still has to read the other.
+- Views and overlapping arguments go to a second operator, as their bases and the places that they
+  had. That one makes the views again, on copies if the graph has moved the bases apart. PyTorch
+  itself keeps only the views of one base together, and only those that are written.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+
+from tirx_triton.conversion.graph_values import (
+    _base,
+    _keep_memory,
+    _may_be_merged,
+    _storage,
+    _value,
+)
+from tirx_triton.runtime.operators import memory
+from tirx_triton.runtime.operators.memory import Place
+
+NAMESPACE = "tirx_triton"
+
+_library: Any = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
+_libraries: dict[str, Any] = {}  # of each second operator, which is defined anew with its first
+
+
+def _define(library: Any, name: str, schema: str, run: Any, run_on_fakes: Any) -> Any:
+    library.define(name + schema, tags=[torch.Tag.needs_exact_strides])
+    library.impl(name, run, "CompositeExplicitAutograd")
+    library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # it has seen the first
+    library.impl(name, torch.library.fallthrough_kernel, "Negative")
+    torch.library.register_fake(f"{NAMESPACE}::{name}", run_on_fakes, lib=library)
+    return getattr(torch.ops.tirx_triton, name).default
+
+
+_claim = _define(_library, "claim", "(Tensor(a!)[] tensors) -> ()", lambda _: None, lambda _: None)
+
+
+class _Member(NamedTuple):
+    """One of the tensors of the second operator: its bases, and then the first one's arguments."""
+
+    position: int
+    storage: int  # the number that it shares with those that viewed the same storage
+    base: int  # the position of the tensor that it is made from, which may be its own
+    place: Place
+
+
+def register(operator: Any, run_on_fakes: Callable[..., Any]) -> None:
+    """`operator` is a CustomOpDef, whose arguments are all positional."""
+    schema = operator._opoverload._schema
+    written = [at for at, argument in enumerate(schema.arguments) if argument.is_write]
+    on_views = _define_on_views(operator, run_on_fakes) if written else None
+
+    def rewrite(mode: Any, op: Any, types: Any, args: Sequence[Any], kwargs: object) -> Any:
+        if {*types} - {FunctionalTensor, torch.Tensor, torch._subclasses.FakeTensor}:
+            return NotImplemented  # a subclass calls again, on the tensors that it wraps
+        args = [*args, *(argument.default_value for argument in schema.arguments[len(args) :])]
+        targets = [args[position] for position in written if args[position] is not None]
+        bases = list({id(base): base for base in map(_base, targets)}.values())
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        storages = [*map(_storage, tensors)]
+        for tensor in tensors:
+            _keep_memory(tensor, any(tensor is target for target in targets))
+        claimed = [*filter(_may_be_merged, bases)] if len({*storages}) > 1 else []
+        if any(isinstance(arg, torch.SymInt) for arg in args):
+            claimed = bases  # so that any copy is made for the claim: see `_on_bases`
+        if claimed:
+            mode.__torch_dispatch__(_claim, types, (claimed,), {})
+        if written and tensors and not bases:  # Inductor fails if all that it may write is None
+            with mode:
+                op, args = on_views, _on_bases([tensors[0].new_empty(0)], args)
+        elif any(_base(t) is not t or storages.count(_storage(t)) > 1 for t in targets):
+            op, args = on_views, _on_bases(bases, args)
+        return mode.__torch_dispatch__(op, types, tuple(args), {})
+
+    operator.register_torch_dispatch(FunctionalTensorMode, rewrite)
+
+
+def _define_on_views(operator: Any, run_on_fakes: Callable[..., Any]) -> Any:
+    schema = operator._opoverload._schema
+    name = f"{schema.name.replace('::', '__')}_on_views".removeprefix(f"{NAMESPACE}__")
+    if name in _libraries:
+        _libraries.pop(name)._destroy()
+    _libraries[name] = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
+    types = ("Tensor?" if "Tensor" in str(a.type) else a.real_type for a in schema.arguments)
+    arguments = "".join(f", {type} arg{position}" for position, type in enumerate(types))
+    results = str(schema).rpartition(" -> ")[2]
+    return _define(
+        _libraries[name],
+        name,
+        f"(Tensor(a!)[] bases, SymInt[] places, str dtypes{arguments}) -> {results}",
+        functools.partial(_run, operator),
+        lambda *arguments: _run_on_fakes(run_on_fakes, *arguments),
+    )
+
+
+def _on_bases(bases: list[Any], args: Sequence[Any]) -> list[Any]:
+    """The second operator's arguments."""
+    positions = {id(base): position for position, base in enumerate(bases)}
+    storages: dict[int, int] = {}
+    passed, numbers, dtypes = [*bases, *args], [], []
+    for position, tensor in enumerate([*bases, *args]):
+        if not isinstance(tensor, torch.Tensor):
+            continue
+        base = positions.get(id(_base(tensor)), position)
+        if base != position:
+            passed[position] = None
+        storage = storages.setdefault(_storage(tensor), len(storages))
+        offset, shape, strides, _ = Place.of(_value(tensor))
+        numbers += [position, storage, base, offset, len(shape), *shape, *strides]
+        dtypes.append(str(tensor.dtype).removeprefix("torch."))
+    # Inductor fails if it has to copy a tensor for a call that is also given its symbolic size.
+    return [bases, [-number for number in numbers], " ".join(dtypes), *passed[len(bases) :]]
+
+
+def _members(numbers: Sequence[int], dtypes: str) -> Iterator[_Member]:
+    rest = (-number for number in numbers)
+    for dtype in dtypes.split():
+        position, storage, base, offset, rank = itertools.islice(rest, 5)
+        shape, strides = (tuple(itertools.islice(rest, rank)) for _ in range(2))
+        yield _Member(position, storage, base, Place(offset, shape, strides, getattr(torch, dtype)))
+
+
+@functools.lru_cache(maxsize=4096)
+def _parsed(numbers: tuple[int, ...], dtypes: str) -> tuple[list[list[_Member]], list[Any]]:
+    """Those that are passed, by storage; and each of the others, with its base."""
+    members = {member.position: member for member in _members(numbers, dtypes)}
+    groups: dict[int, list[_Member]] = {}
+    for member in members.values():
+        if member.base == member.position and 0 not in member.place.shape:
+            groups.setdefault(member.storage, []).append(member)
+    views = [(m, members[m.base].place.offset) for m in members.values() if m.base != m.position]
+    return list(groups.values()), views
+
+
+def _lie_as_traced(group: Sequence[_Member], tensors: Sequence[Any]) -> bool:
+    origin = tensors[group[0].position].data_ptr() - group[0].place.offset
+    for position, _, _, (offset, shape, strides, _) in group:
+        tensor = tensors[position]
+        if tensor.data_ptr() - offset != origin:
+            return False
+        if tensor.stride() != strides:
+            axes = zip(shape, tensor.stride(), strides, strict=True)
+            if any(extent > 1 and actual != traced for extent, actual, traced in axes):
+                return False
+    return True
+
+
+def _run(operator: Any, bases: list[Any], numbers: list[int], dtypes: str, *args: Any) -> Any:
+    tensors = [*bases, *args]
+    groups, views = _parsed(tuple(numbers), dtypes)
+    for group in groups:
+        if not _lie_as_traced(group, tensors):
+            originals = [tensors[member.position] for member in group]
+            copies = memory.copied_to([member.place for member in group], originals)
+            for member, copy in zip(group, copies, strict=True):
+                tensors[member.position] = copy
+    for member, traced_offset in views:
+        base = tensors[member.base]
+        shift = base.storage_offset() * base.element_size() - traced_offset
+        tensors[member.position] = member.place.within(base, shift)
+    results = operator(*tensors[len(bases) :])
+    for base, used in zip(bases, tensors, strict=False):
+        if used is not base:
+            memory.copy_into(base, used)
+    return results
+
+
+def _run_on_fakes(
+    run: Callable[..., Any], bases: list[Any], numbers: list[int], dtypes: str, *args: Any
+) -> Any:
+    tensors = [*bases, *args]
+    for position, _, base, (_, shape, strides, dtype) in _members(numbers, dtypes):
+        if base != position:
+            tensors[position] = bases[base].new_empty_strided(shape, strides, dtype=dtype)
+    return run(*tensors[len(bases) :])
