@@ -1,0 +1,1 @@
+"""Shows which kernels' PTX a change to the compiler alters."""
