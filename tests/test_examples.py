@@ -101,13 +101,6 @@ def _checking(page, monkeypatch):
     page.given(kernel=kernel, x=torch.randn(40, 64), out=torch.empty(64, 40))
 
 
-@script("debugging")
-def _debugging(page, monkeypatch):
-    page.run_through("def running_sum")
-    with pytest.warns(tirx_triton.CompileWarning, match="bound anew"):
-        tirx_triton.compile(page["running_sum"], "sm_90a")
-
-
 @script("emulator")
 def _emulator(page, monkeypatch):
     page.given(vector_add=first.vector_add, **vectors("a", "b", "out"))

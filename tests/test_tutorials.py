@@ -32,12 +32,11 @@ def test_the_first_lesson_runs_as_a_user_starts_it(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("script", OTHERS, ids=lambda script: script.stem)
-def test_lesson_checks_its_results(script, tmp_path, monkeypatch, capsys, recwarn):
+def test_lesson_checks_its_results(script, tmp_path, monkeypatch, capsys):
     """In this process, which has already paid for the imports."""
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script), run_name="__main__")
     assert_checked(capsys.readouterr().out)
-    assert not [warning for warning in recwarn if "bound anew" in str(warning.message)]
 
 
 @pytest.mark.parametrize("script", LESSONS, ids=lambda script: script.stem)

@@ -90,7 +90,7 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
     """From IR to IR, in place. Returns the effects of the result's functions."""
     from tirx_triton.analysis.effects import Analysis
     from tirx_triton.cache.nvshmem import excerpt
-    from tirx_triton.passes import atomics, nvshmem, triton_calls
+    from tirx_triton.passes import atomics, nvshmem, overflow, triton_calls
     from tirx_triton.passes.iket.prepare import prepare
     from tirx_triton.passes.shared_memory import move_large_arrays
     from tirx_triton.passes.variants import add_variants
@@ -104,6 +104,7 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
         functools.partial(prepare, mode=mode),
         functools.partial(add_variants, analysis=analysis, optimize=optimize),
         functools.partial(triton_calls.link, optimize=optimize),
+        overflow.check_sizes,
     ]
     between_passes(program)
     for run in passes:

@@ -51,6 +51,7 @@ def differs(old: Path, new: Path, lines: int) -> bool:
     sass = [path.with_suffix(".sass").read_text() for path in (old, new)]
     counts = " and then ".join(str(text.count(";")) for text in sass)
     verdict = "the same SASS" if sass[0] == sass[1] else f"{counts} SASS instructions"
+    verdict = verdict if all(sass) else "no SASS to compare"
     print(f"{new.stem}: {len(before)} and then {len(after)} lines of PTX, {verdict}")
     changes = difflib.unified_diff(before, after, str(old), str(new), n=1, lineterm="")
     for line in itertools.islice(changes, lines):

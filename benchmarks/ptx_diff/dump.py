@@ -110,12 +110,13 @@ def _code(text: str) -> str:
 
 
 def _disassembled(cubin: bytes) -> str:
+    """Empty if Triton's disassembler does not know the architecture."""
     import triton
 
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(cubin)
         command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name]
-        return subprocess.check_output(command, text=True)
+        return subprocess.run(command, text=True, capture_output=True).stdout
 
 
 def _compiled(build: Build) -> tuple[str, str]:

@@ -1,12 +1,10 @@
-"""An assignment that TIRx's parser does not carry out of its loop or branch draws a warning."""
+"""An assignment that TIRx's parser does not carry out of its loop or branch is refused."""
 
 import textwrap
-import warnings
 
 import harness
 import pytest
 import torch
-from kernels import attention, hopper_gemm
 from sources import define
 from tvm_tirx.script import tirx as T
 
@@ -25,7 +23,7 @@ def add_all(x):
 def f(x: T.Tensor((4,), "float32"), y: T.Tensor((4,), "float32"), n: T.int32):
     T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1))
 """
-# The warning is at each line that is marked.
+# The error is at the first line that is marked.
 LOST = {
     "in the next iteration": """
         best = x[0]
@@ -70,7 +68,7 @@ LOST = {
     "of two names at once": """
         a, b = x[0], x[1]
         for i in range(4):
-            a, b = b, a + b  # lost, lost
+            a, b = b, a + b  # lost
         y[0] = a""",
     "of a tensor": """
         source = x
@@ -141,9 +139,12 @@ KEPT = {
 }
 
 
-def warned_lines(function):
-    program = frontend.read(function, "sm_90a", default_arch=None)
-    return [diagnostic.location.line for diagnostic in program.diagnostics]
+def refused_lines(function):
+    try:
+        frontend.read(function, "sm_90a", default_arch=None)
+    except tirx_triton.CompileError as error:
+        return [error.line]
+    return []
 
 
 @pytest.mark.parametrize("case", [*LOST, *KEPT])
@@ -154,16 +155,16 @@ def test_exactly_the_lost_assignments_are_reported(case, tmp_path):
     lines = enumerate(path.read_text().splitlines(), 1)
     marks = [n for n, line in lines if "helper" not in line for _ in range(line.count(" lost"))]
     assert bool(marks) == (case in LOST)
-    assert warned_lines(function) == marks
+    assert refused_lines(function) == marks[:1]
 
 
 def test_a_helper_is_reported_once_where_it_is_written(tmp_path):
     path = tmp_path / "kernel.py"
     function = define(path, HEAD + "    add_all(x)\n    add_all(y)")["f"]
-    assert warned_lines(function) == [harness.line_of("lost in a helper", path)]
+    assert refused_lines(function) == [harness.line_of("lost in a helper", path)]
 
 
-def test_the_warning_names_the_cure_and_the_cure_works(empty_cache):
+def test_the_error_names_the_cure_and_the_cure_works(empty_cache):
     @T.jit
     def trapped(x: T.Tensor((4,), "float32")):
         T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1))
@@ -180,18 +181,12 @@ def test_the_warning_names_the_cure_and_the_cure_works(empty_cache):
             acc += x[i]
             x[i] = acc
 
-    for _ in ("compiled", "cached"):
-        with pytest.warns(tirx_triton.CompileWarning, match="`acc: T.float32 = 0.0`") as caught:
-            harness.compile(trapped)
-        assert [(w.filename, w.lineno) for w in caught] == [
-            (__file__, harness.line_of("trapped", __file__))
-        ]
+    with pytest.raises(tirx_triton.CompileError, match=r"`acc: T\.float32 = 0\.0`") as caught:
+        harness.compile(trapped)
+    assert (caught.value.file, caught.value.line) == (
+        __file__,
+        harness.line_of("trapped", __file__),
+    )
     x = torch.ones(4)
-    with warnings.catch_warnings(action="error"):
-        harness.run(cured, x)
+    harness.run(cured, x)
     assert x.tolist() == [1, 2, 3, 4]
-
-
-def test_the_largest_tutorials_draw_none():
-    for function in (attention.specialise(True, 132), list(hopper_gemm.steps(132).values())[-1]):
-        assert warned_lines(function) == []

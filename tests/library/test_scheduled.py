@@ -17,7 +17,6 @@ from tvm.script.tirx import tile as Tx
 from tvm.tirx.layout import S, TileLayout
 
 import tirx_triton
-from tirx_triton import frontend
 
 LIMITS = {"max_shared_memory_per_block": 49152, "max_threads_per_block": 1024}
 TARGET = tvm.target.Target({"kind": "cuda", "arch": harness.ARCH, **LIMITS})
@@ -203,8 +202,7 @@ def test_a_function_that_only_the_other_pipeline_takes_still_compiles():
 
     with pytest.raises(RuntimeError, match="inside condition"):
         tvm.compile(guarded, target=TARGET)
-    with pytest.warns(tirx_triton.CompileWarning, match="adds no barriers.*inside condition"):
-        kernel = tirx_triton.compile(guarded, harness.ARCH)
+    kernel = tirx_triton.compile(guarded, harness.ARCH)
     x = torch.arange(32.0)
     harness.run(kernel, x)
     assert x.tolist() == list(reversed(range(32)))
@@ -260,27 +258,27 @@ def test_a_refused_tile_primitive_is_named():
     assert "T.Buffer" not in caught.value.message and "global->shared" in caught.value.message
 
 
-def test_only_an_immutable_name_is_lost_in_a_loop_or_branch():
+def test_only_an_immutable_name_is_lost_in_a_branch():
     @T.prim_func
     def sums(x: T.Buffer((4,), "float32"), n: T.int32):
         T.device_entry()
         T.cta_id([1])
         T.thread_id([1])
         mutable = T.float32(0)
-        fixed: T.let = x[0]
         scale: T.let = x[1]
         if len(x.shape) == 1:
             mutable = x[2]
+        for i in range(4):
+            mutable += x[i]
+            x[i] = mutable
         if n > 0:
             scale: T.let = x[3]  # lost in a branch
         for i in range(4):
-            mutable += x[i]
-            fixed: T.let = fixed + x[i]  # lost in a loop
-            x[i] = mutable + fixed * scale
+            x[i] = mutable * scale
 
-    program = frontend.read(sums, harness.ARCH, default_arch=None)
-    lines = [harness.line_of(f"lost in a {place}", __file__) for place in ("branch", "loop")]
-    assert [diagnostic.location.line for diagnostic in program.diagnostics] == lines
+    with pytest.raises(tirx_triton.CompileError, match="`scale` is bound anew") as caught:
+        harness.compile(sums)
+    assert caught.value.line == harness.line_of("lost in a branch", __file__)
 
 
 def test_a_registered_lowering_is_seen():

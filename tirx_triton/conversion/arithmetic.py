@@ -101,6 +101,15 @@ def cast(number: Number, type: Type) -> Number:
     return replace(number, text=text, type=type)
 
 
+def checked(number: Number, type: Type, source: str) -> Number:
+    """A size, which must fit its type."""
+    low, high = dtypes.limits(type)
+    if low <= number.low and number.high <= high:
+        return replace(number, type=type)
+    text = f"_fitting({number.text}, {type.bits}, {source!r})"
+    return Number(text, type, max(low, number.low), min(high, number.high))
+
+
 def chosen(condition: Number, first: Number, second: Number) -> Number:
     text = f"({first.text} if {settled(condition).text} else {second.text})"
     low, high = min(first.low, second.low), max(first.high, second.high)

@@ -144,7 +144,9 @@ class _Writer(Scope):
             case ir.Allocate():
                 self.values[node.tensor] = self._allocate(node.tensor)
             case ir.Evaluate():
-                if (text := self.value(node.value).text).startswith("_call_"):
+                if (text := self.value(node.value).text).startswith(
+                    "_call_"
+                ) or "_fitting(" in text:
                     self.emit(text)
             case ir.Store():
                 self.emit(f"{self.element(node.tensor, node.index)} = {self.exact(node.value)}")

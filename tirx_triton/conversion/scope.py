@@ -105,7 +105,7 @@ class Scope(abc.ABC):
             return node in self._postponed
         if isinstance(node, ir.Call) and node.op in _DIVISIONS:
             return not isinstance(node.args[1], ir.Const)
-        return False
+        return isinstance(node, ir.Call) and node.op == "checked"
 
     def _map_storage(self, var: ir.Var, node: ir.Call) -> MapStorage:
         match node.args:
@@ -163,6 +163,8 @@ class Scope(abc.ABC):
                 return self.value(ir.Const(node.type, 0) if is_null else self._address(inner))
             case "cast" | "reinterpret", [inner] if op == "cast" or _same_bits(inner, node):
                 return arithmetic.cast(self.number(inner), node.type)
+            case "checked", [wide]:
+                return arithmetic.checked(self.number(wide), node.type, node.attrs["text"])
             case "likely" | "gpu_thread_invariant", [inner]:
                 return self.value(inner)
             case "isnullptr", [inner]:

@@ -177,6 +177,12 @@ def _signed(value: Any, bits: int) -> Any:
     return value if -half <= value < half else (value + half) % (2 * half) - half
 
 
+def _fitting(size: Any, bits: int, source: str) -> Any:
+    if not -(2 ** (bits - 1)) <= size < 2 ** (bits - 1):
+        raise ArgumentError(f"{source} overflows int{bits}: it is {size}")
+    return size
+
+
 def _unsigned(value: Any, bits: int) -> Any:
     return value if 0 <= value < 2**bits else value % 2**bits
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import shlex
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tvm
@@ -12,19 +13,18 @@ import tvm_ffi
 from tvm import tirx
 from tvm.backend.cuda.ptx import render, table
 from tvm.ir import SequentialSpan
-from tvm.ir.transform import PassContext
 from tvm.script import tirx as T
 from tvm.target import Target
 
 from tirx_triton import ir
-from tirx_triton.errors import CompileError, Diagnostic, Location
-from tirx_triton.frontend import apache_tvm_ops, pipelines
-from tirx_triton.frontend.reader import Reader, kind_of, plain
+from tirx_triton.errors import CompileError
+from tirx_triton.frontend import apache_tvm_ops, apache_tvm_pipelines, ptx, simplifier
+from tirx_triton.frontend.nodes import Span, Vocabulary, classes_of, kind_of, plain
+from tirx_triton.frontend.reader import Reader
 from tirx_triton.frontend.templates import as_module
 from tirx_triton.ir import types
 from tirx_triton.ir.options import Options, capability
 
-_PACKAGE = os.path.dirname(tvm.__file__) + os.sep
 _KERNEL_ATTRIBUTES = {
     "tirx.launch_bounds_min_blocks_per_sm": "min_blocks_per_sm",
     "tirx.launch_bounds_max_blocks_per_cluster": "max_blocks_per_cluster",
@@ -65,47 +65,41 @@ def compiler_settings() -> dict[str, Any]:
     }
 
 
-def _needs_tirx_pipeline(function: Any) -> bool:
-    """Whether it has statements that the default pipeline cannot lower."""
-    own = (tirx.ScopeIdDefStmt, tirx.TilePrimitiveCall)
-    return tvm_ffi.structural_walk(function, (own, lambda _: tvm_ffi.VisitInterrupt())) is not None
+def _spans(node: Any) -> list[Span]:
+    span = node.span
+    parts = span.spans if isinstance(span, SequentialSpan) else [span]
+    return [
+        Span(plain(name.name), (part.line, part.column), (part.end_line, part.end_column))
+        for part in parts
+        if part is not None and (name := part.source_name) is not None
+    ]
 
 
-def _has_layouts(function: Any) -> bool:
-    """Whether any buffer's elements lie otherwise than in row-major order."""
-    buffers = list(function.params)
-    declarations = (tirx.AllocBuffer, tirx.DeclBuffer)
-    tvm_ffi.structural_walk(function, (declarations, lambda node: buffers.append(node.buffer)))
-    layouts = (getattr(buffer.ty, "layout", None) for buffer in buffers)
-    return any(
-        layout is not None and not (kind_of(layout) == "TileLayout" and layout.is_trivial())
-        for layout in layouts
-    )
+@functools.cache
+def _register_op(name: str) -> Any:
+    tvm.ir.register_op_attr(name, "TCallEffectKind", tirx.CallEffectKind.Pure.value)
+    tvm.ir.register_op_attr(name, "TVectorizable", True)
+    return tvm.ir.Op.get(name)
 
 
-def _is_scheduled(function: Any) -> bool:
-    return bool(function.attrs.get("s_tir")) and not _needs_tirx_pipeline(function)
-
-
-def _with_callees(module: Any, names: list[Any]) -> Any:
-    """The part of `module` that holds these functions, and all that they call."""
-    functions: dict[Any, Any] = {}
-    pending = list(names)
-
-    def visit(call: Any) -> None:
-        if isinstance(call.op, tvm.ir.GlobalVar):
-            pending.append(call.op)
-
-    while pending:
-        if (name := pending.pop()) not in functions:
-            functions[name] = module[name]
-            tvm_ffi.structural_walk(module[name], (tvm.ir.Call, visit))
-    return tvm.IRModule(functions, attrs=module.attrs)
+_VOCABULARY = Vocabulary(
+    folder=os.path.dirname(tvm.__file__) + os.sep,
+    marks_constant_branches=False,
+    classes=classes_of(tvm.s_tir, tvm.ir, tirx, TensorStore=tirx.BufferStore, If=tirx.IfThenElse),
+    spans=_spans,
+    call=lambda op, args, type: tvm.ir.Call(op, args, ret_ty=type),
+    origin=lambda node: node.span,
+    store=lambda old, value: tirx.BufferStore(old.buffer, value, old.indices, span=old.span),
+    stored=lambda store: store.buffer,
+    counter=lambda loop: (loop.loop_var, loop.min, loop.min + loop.extent),
+    register_op=_register_op,
+    written_operands=functools.partial(ptx.written_operands, table, render),
+)
+_Shield = tvm.ir.instrument.pass_instrument(simplifier.shield_for(_VOCABULARY))
 
 
 class ApacheTvmReader(Reader):
-    statement_class = tirx.Stmt
-    marks_constant_branches = False
+    vocabulary = _VOCABULARY
     ptx_table = table
     ptx_render = render
 
@@ -136,70 +130,7 @@ class ApacheTvmReader(Reader):
         return Target({**settings, "kind": "cuda", "arch": arch}, host="c")
 
     def run_passes(self, module: Any, target: Any, pipeline: str) -> Any:
-        # The entry is chosen among all functions, before they part for their pipelines.
-        choose_entry = tirx.transform.AnnotateEntryFunc()
-        with pipelines.context_without(PassContext.current(), [choose_entry.info.name], {}), target:
-            module = choose_entry(tirx.transform.BindTarget(target)(module))
-            if pipeline != pipelines.DEFAULT:
-                return self._run(pipeline, module)
-            return self._run_default(module)
-
-    def _run_default(self, module: Any) -> Any:
-        """Stock's default is "s_tir". A function that only "tirx" can lower gets that instead."""
-        public = [f for f in module.functions.values() if "global_symbol" in f.attrs]
-        if any(map(_needs_tirx_pipeline, module.functions.values())):
-            if not any(map(_is_scheduled, public)):
-                return self._run("tirx", module)
-            attempt = self._run_both
-        else:
-            attempt = self._run_s_tir
-        try:
-            return attempt(module.clone())
-        except pipelines.REFUSALS as error:
-            if not any(map(_is_scheduled, public)):
-                return self._run("tirx", module)
-            try:
-                result = self._run("tirx", module)
-            except pipelines.REFUSALS:
-                raise error from None
-            message = (
-                "the 's_tir' pipeline refused this function, so the 'tirx' pipeline ran, which "
-                f"adds no barriers: {pipelines.reason(error)}"
-            )
-            self.diagnostics.append(Diagnostic(message, self.here))
-            return result
-
-    def _run_s_tir(self, module: Any) -> Any:
-        """Its passes would ignore a buffer's layout, so those are applied first."""
-        if any(map(_has_layouts, module.functions.values())):
-            module = tirx.transform.LowerTIRx()(module)
-        return self._run(pipelines.DEFAULT, module)
-
-    def _run_both(self, module: Any) -> Any:
-        """Each function goes through its own pipeline, with the private functions that it calls."""
-        scheduled = [name for name, f in module.functions.items() if _is_scheduled(f)]
-        others = [name for name, f in module.functions.items() if not _is_scheduled(f)]
-        result = self._run("tirx", _with_callees(module, others))
-        result.update(self._run_s_tir(_with_callees(module, scheduled)))
-        return result
-
-    def _run(self, pipeline: str, module: Any) -> Any:
-        lower, _, finish = tirx.get_tir_pipeline(pipeline)
-        module = lower(module)
-        device = tirx.transform.Filter(lambda function: not self.is_host(function))(module)
-        module.update(finish()(device))
-        return module
-
-    def locations(self, node: Any) -> Iterator[Location]:
-        pending = [node.span]
-        while pending:
-            span = pending.pop()
-            if isinstance(span, SequentialSpan):
-                pending += span.spans
-            elif span is not None and span.source_name is not None:
-                file = plain(span.source_name.name)
-                if not file.startswith(_PACKAGE):
-                    yield Location(file, span.line, span.column)
+        return apache_tvm_pipelines.run(module, target, pipeline, _Shield)
 
     def options(self, function: Any) -> Options:
         arch = plain(function.attrs["target"].attrs["arch"])
@@ -261,6 +192,8 @@ class ApacheTvmReader(Reader):
         match statement:
             case ir.Evaluate(value=ir.Call(op=op)) if op in _LOOP_EXITS:
                 return _LOOP_EXITS[op]()
+            case ir.Evaluate(value=ir.Call(op="s_tir.ldg32") as call):
+                return apache_tvm_ops.guarded_load(call)
             case ir.Evaluate(value=ir.Call(op="cuda.ldg") as call):
                 out += apache_tvm_ops.vector_load(call)
                 return None

@@ -89,6 +89,18 @@ def vector_load(call: ir.Call) -> Sequence[ir.Stmt]:
     return statements
 
 
+def guarded_load(call: ir.Call) -> ir.Stmt:
+    """`T.s_tir.ldg32`, which sets an element of a local tensor to a loaded value or to zero."""
+    match call.args:
+        case [ir.Tensor() as target, guard, ir.Load() as load, index] if target.dtype is load.type:
+            value = ir.Call(load.type, "if_then_else", (guard, load, ir.Const(load.type, 0)))
+            return ir.Store(target, index, value, loc=call.loc)
+    raise CompileError(
+        "T.s_tir.ldg32 takes a tensor's data, a condition, an element of that type, and an index",
+        call.loc,
+    )
+
+
 def _launch(call: ir.Call) -> ir.Expr:
     """A launch is described by its tags alone."""
     return replace(call, attrs={**call.attrs, "launch_fields": ()})

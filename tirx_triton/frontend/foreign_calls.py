@@ -12,7 +12,7 @@ from typing import Any
 
 from tirx_triton.errors import CompileError, Location
 from tirx_triton.frontend.distributions import PACKAGES, STANDALONE
-from tirx_triton.frontend.reader import kind_of, plain
+from tirx_triton.frontend.nodes import kind_of, plain
 from tirx_triton.ir import types
 
 _OURS = os.path.dirname(os.path.dirname(__file__))

@@ -29,13 +29,15 @@ _PRINTED_ROW = re.compile(r"\| +\||[-+ ]*$")
 _MOST_LINES = 12
 
 
-def context_without(current: Any, passes: Iterable[str], config: Mapping[str, Any]) -> Any:
+def context_without(
+    current: Any, passes: Iterable[str], config: Mapping[str, Any], instrument: Any
+) -> Any:
     """A PassContext like `current`, in which pipelines skip `passes` and those for C++."""
     return type(current)(
         opt_level=current.opt_level,
         required_pass=list(current.required_pass),
         disabled_pass=[*current.disabled_pass, *_FOR_CPP, *passes],
-        instruments=list(current.instruments),
+        instruments=[*current.instruments, instrument],
         config={**current.config, **config},
     )
 

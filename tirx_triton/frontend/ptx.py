@@ -7,14 +7,18 @@ table entry, and a string of flags.
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
+from tirx_triton.frontend.nodes import op_of, plain
 from tirx_triton.ir.types import Type, dtype
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +42,40 @@ class _Form:
 
 def decode(table: ModuleType, render: ModuleType, name: str, args: Sequence[ir.Expr]) -> ir.Ptx:
     """The instruction that the call `T.ptx.<name>(*args)` stands for."""
+    form, flags, grouped, predicate = _split(table, render, name, args, _text)
+    operands = [
+        _operand(form, position, values) if values else ir.PtxOperand(position.slot, (), literal)
+        for position, values in grouped
+        if (literal := position.literal or "") or values
+    ]
+    return ir.Ptx(
+        entry=name,
+        opcode=form.opcode,
+        modifiers=form.modifiers,
+        operands=tuple(operands),
+        predicate=predicate,
+        preserve="keep" in flags,
+        volatile=form.entry.asm_volatile,
+        clobbers_memory=form.clobbers_memory,
+    )
+
+
+def written_operands(table: ModuleType, render: ModuleType, call: Any) -> list[Any] | None:
+    """The arguments that one of TIRx's own calls writes, if it is a `T.ptx` instruction."""
+    family, _, name = op_of(call).partition(".")
+    if family != "ptx" or name not in table.TABLE:
+        return None
+    _, _, grouped, _ = _split(table, render, name, list(call.args), plain)
+    written = (values for position, values in grouped if position.slot.access != "r")
+    return [value for values in written for value in values if value is not None]
+
+
+def _split(
+    table: ModuleType, render: ModuleType, name: str, args: Sequence[_T], text: Callable[[_T], str]
+) -> tuple[_Form, list[str], list[tuple[_Position, list[_T | None]]], _T | None]:
+    """A call's form, its flags, the values at each position, and its predicate."""
     count = len(args) - len(table.TABLE[name].slots) - 1
-    *tokens, marker = (_text(arg) for arg in args[count:])
+    *tokens, marker = map(text, args[count:])
     form = _form(table, render, name, tuple(tokens))
     flags = marker.split(",")
     sinks = {int(flag[1:]) for flag in flags if flag[:1] == "s" and flag[1:].isdigit()}
@@ -49,25 +85,12 @@ def decode(table: ModuleType, render: ModuleType, name: str, args: Sequence[ir.E
         raise CompileError(f"{form.opcode} takes {wanted} operands, got {count - predicated}")
 
     given = iter(args)
-    values = [None if index in sinks else next(given) for index in range(wanted)]
-    operands = []
-    start = 0
-    for position in form.positions:
-        if position.literal is not None:
-            operands.append(ir.PtxOperand(position.slot, (), position.literal))
-        elif position.lanes:
-            operands.append(_operand(form, position, values[start : start + position.lanes]))
-            start += position.lanes
-    return ir.Ptx(
-        entry=name,
-        opcode=form.opcode,
-        modifiers=form.modifiers,
-        operands=tuple(operands),
-        predicate=next(given) if predicated else None,
-        preserve="keep" in flags,
-        volatile=form.entry.asm_volatile,
-        clobbers_memory=form.clobbers_memory,
-    )
+    values = (None if index in sinks else next(given) for index in range(wanted))
+    grouped = [
+        (position, list(itertools.islice(values, position.lanes * (position.literal is None))))
+        for position in form.positions
+    ]
+    return form, flags, grouped, next(given) if predicated else None
 
 
 def _text(arg: ir.Expr) -> str:

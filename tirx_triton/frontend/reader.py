@@ -4,34 +4,20 @@ from __future__ import annotations
 
 import abc
 import math
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any, ClassVar
 
 from tirx_triton import deep, ir
 from tirx_triton.analysis.launches import describe_kernels
-from tirx_triton.errors import CompileError, Diagnostic, Location
-from tirx_triton.frontend import launches, pipelines, promotion, ptx, rebinding
+from tirx_triton.errors import CompileError, Location
+from tirx_triton.frontend import launches, pipelines, promotion, ptx, python, simplifier
+from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, kind_of, plain
 from tirx_triton.frontend.ramps import as_ramp
 from tirx_triton.ir import types
 from tirx_triton.ir.options import Options
 from tirx_triton.ir.types import Type
 
-_BINARY = (
-    "Add Sub Mul Div Mod FloorDiv FloorMod Min Max EQ NE LT LE GT GE And Or "
-    "LShift RShift BitwiseAnd BitwiseOr BitwiseXor"
-).split()
-# Operator nodes -> their operand fields.
-OPERATORS: dict[str, tuple[str, ...]] = {
-    **dict.fromkeys(_BINARY, ("a", "b")),
-    "Not": ("a",),
-    "BitwiseNot": ("a",),
-    "Cast": ("value",),
-    "Select": ("condition", "true_value", "false_value"),
-    "Ramp": ("base", "stride"),
-    "Broadcast": ("value",),
-}
 _THREAD_AXES = {
     "threadIdx": "cuda.thread_idx",
     "blockIdx": "cuda.block_idx",
@@ -42,35 +28,6 @@ _IKET_MARKS = ("cuda.iket.enabled", "tirx.iket.enabled")
 _ENCODE_TENSOR_MAP = "runtime.cuTensorMapEncodeTiled"
 
 
-def kind_of(node: Any) -> str:
-    """ "Add" for a prim.Add. The registered name is the same in every distribution."""
-    key: str = type(node).__tvm_ffi_type_info__.type_key
-    return key.rpartition(".")[2]
-
-
-def plain(value: Any) -> Any:
-    """An attribute's value as plain Python data."""
-    if value is None or isinstance(value, bool | float):
-        return value
-    if isinstance(value, str):
-        return str.__str__(value)[:]
-    if isinstance(value, int):
-        return int(value)
-    if isinstance(value, Mapping):
-        return {str(key): plain(item) for key, item in value.items()}
-    if isinstance(value, Sequence):
-        return tuple(map(plain, value))
-    kind = kind_of(value)
-    if kind in ("IntImm", "FloatImm", "StringImm", "DataTypeImm"):
-        return plain(value.value)
-    if kind == "DictAttrs":
-        return {str(key): plain(item) for key, item in value.items()}
-    if kind.endswith(("Attr", "Attrs")):
-        fields = type(value).__tvm_ffi_type_info__.fields
-        return {field.name: plain(getattr(value, field.name)) for field in fields}
-    return str(value)
-
-
 def _is_kernel(function: Any) -> bool:
     return bool(plain(function.attrs.get("calling_conv")) == _KERNEL_CALLING_CONVENTION)
 
@@ -78,15 +35,13 @@ def _is_kernel(function: Any) -> bool:
 class Reader(abc.ABC):
     """Reads one module. A node of kind X is read by the method `expr_X` or `stmt_X`."""
 
-    statement_class: ClassVar[type]
-    marks_constant_branches: ClassVar[bool]  # its parser decides only `if T.constexpr(...)`
+    vocabulary: ClassVar[Vocabulary]
     ptx_table: ClassVar[ModuleType]
     ptx_render: ClassVar[ModuleType]
 
     def __init__(self) -> None:
         self.here: Location | None = None  # of the innermost node that has a location
         self.on_device = False
-        self.diagnostics: list[Diagnostic] = []
         self._tile_call: Location | None = None  # of the call whose expansion is being read
         self._vars: dict[int, ir.Var] = {}
         self._types: dict[str, Type] = {}
@@ -113,12 +68,11 @@ class Reader(abc.ABC):
         The passes give none to the statements that they put in a call's place.
         """
 
-    @abc.abstractmethod
-    def locations(self, node: Any) -> Iterator[Location]:
-        """Where the user wrote `node`, and then each call that inlined it."""
-
     def location(self, node: Any) -> Location | None:
-        return next(self.locations(node), None)
+        """Where the user wrote `node`, or else the call that inlined it from TIRx's own helpers."""
+        folder = self.vocabulary.folder
+        spans = reversed(self.vocabulary.spans(node))
+        return next((span.location for span in spans if not span.file.startswith(folder)), None)
 
     @abc.abstractmethod
     def tensor(self, name: str, tensor_type: Any) -> ir.Tensor:
@@ -149,12 +103,10 @@ class Reader(abc.ABC):
 
         def work() -> ir.Program:
             try:
-                self.diagnostics += rebinding.lost_assignments(self._emitted(module))
-                program = self._module(self._lowered(module, target, pipeline))
+                meant = python.as_written(module, self.vocabulary)
+                return self._module(self._lowered(meant, target, pipeline))
             except CompileError as error:
                 raise error.at(self.here) from error.__cause__
-            program.diagnostics = tuple(self.diagnostics)
-            return program
 
         return deep.run(work)
 
@@ -180,40 +132,12 @@ class Reader(abc.ABC):
 
         try:
             return run(math.inf)
+        except CompileError:
+            raise
         except pipelines.REFUSALS as error:
             count = pipelines.fewest_that_fail(run, len(calls), error)
             place = self.location(calls[count - 1]) if count else None
             raise pipelines.refusal(error).at(place) from None  # it may print a whole function
-
-    def _emitted(self, module: Any) -> dict[str, rebinding.Emitted]:
-        """What TIRx's parser made of the lines of each file."""
-        from tvm_ffi import structural_walk
-
-        files: dict[str, rebinding.Emitted] = defaultdict(
-            lambda: rebinding.Emitted(self.marks_constant_branches)
-        )
-
-        def visit(node: Any) -> None:
-            places = list(self.locations(node))
-            for place in places:
-                files[place.file].lines.add(place.line)
-            if not places:
-                return
-            emitted, line = files[places[0].file], places[0].line
-            match kind_of(node):
-                case "TensorStore" | "BufferStore":
-                    emitted.stores.add(line)
-                case "If" | "IfThenElse":
-                    emitted.branches.add(line)
-                case "Bind" | "AllocBuffer" as kind:
-                    var = node.var if kind == "Bind" else node.buffer
-                    is_scalar = plain(getattr(var.ty, "shape", ())) in ((), (1,))
-                    dtype = getattr(var.ty, "dtype", None) if is_scalar else None
-                    emitted.variables[line, plain(var.name)] = dtype and str(dtype)
-
-        for function in module.functions.values():
-            structural_walk(function, (self.statement_class, visit))
-        return files
 
     def _module(self, module: Any) -> ir.Program:
         program = ir.Program({}, (), None, {})
@@ -424,7 +348,9 @@ class Reader(abc.ABC):
             op, attrs = self.op_name(plain(callee.name)), plain(node.attrs) or {}
         call = ir.Call(self.type(node.ty), op, args, attrs, loc=loc)
         self.here = outer
-        return args[0] if op == "tensor_data_ptr" else call
+        if op == simplifier.OPAQUE and args[0].type is not call.type:  # a pass has narrowed it
+            return ir.Call(call.type, "cast", args[:1])
+        return args[0] if op in ("tensor_data_ptr", simplifier.OPAQUE) else call
 
     def op_name(self, registered: str) -> str:
         return registered.partition(".")[2]

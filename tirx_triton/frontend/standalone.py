@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import tvm_ffi
@@ -13,19 +14,19 @@ from tvm_tirx import tirx
 from tvm_tirx.backend.config import prepare_target
 from tvm_tirx.backend.cuda.ptx import render, table
 from tvm_tirx.ir import Call, CallSiteLoc, Evaluate, ForKind, RegionStmt, SourceLoc, StringImm
-from tvm_tirx.ir.transform import PassContext
+from tvm_tirx.ir.transform import PassContext, pass_instrument
 from tvm_tirx.target import Target
 from tvm_tirx.tirx.tile.instruction import SPECS
 
 from tirx_triton import ir
-from tirx_triton.errors import CompileError, Location
-from tirx_triton.frontend import pipelines
-from tirx_triton.frontend.reader import Reader, kind_of, plain
+from tirx_triton.errors import CompileError
+from tirx_triton.frontend import pipelines, ptx, simplifier
+from tirx_triton.frontend.nodes import Span, Vocabulary, classes_of, kind_of, plain
+from tirx_triton.frontend.reader import Reader
 from tirx_triton.frontend.templates import as_module
 from tirx_triton.ir import types
 from tirx_triton.ir.options import Options, capability
 
-_PACKAGE = os.path.dirname(tvm_tirx.__file__) + os.sep
 # Regions that only mark their body, for passes that have run by now.
 _TRANSPARENT_REGIONS = ("tirx.device_context", "tirx.device_scope")
 _MARKING_REGION = "tirx.compute_scope"  # no pass acts on it
@@ -44,9 +45,45 @@ def _declared_arch(module: Any) -> str | None:
     return str(target.attrs["arch"]) if target is not None and "arch" in target.attrs else None
 
 
+def _spans(node: Any) -> list[Span]:
+    spans, pending = [], [node.loc]
+    while pending:
+        loc = pending.pop()
+        if isinstance(loc, CallSiteLoc):
+            pending += (loc.callee, loc.caller)
+        elif isinstance(loc, SourceLoc):
+            start, end = (loc.start_line, loc.start_column), (loc.end_line, loc.end_column)
+            spans.append(Span(plain(loc.source_name.name), start, end))
+    return spans
+
+
+@functools.cache
+def _register_op(name: str) -> Any:
+    tvm_tirx.ir._ffi_api.RegisterOp(name, "")
+    op = tvm_tirx.ir.Op.get(name)
+    op.set_attr("TCallEffectKind", int(tvm_tirx.ir.CallEffectKind.Pure))
+    op.set_attr("TVectorizable", True)
+    return op
+
+
+_VOCABULARY = Vocabulary(
+    folder=os.path.dirname(tvm_tirx.__file__) + os.sep,
+    marks_constant_branches=True,
+    classes=classes_of(tvm_tirx.ir, tvm_tirx.ir.prim),
+    spans=_spans,
+    call=lambda op, args, type: Call(op, args, ty=type),
+    origin=lambda node: node.loc,
+    store=lambda old, value: tvm_tirx.ir.TensorStore(old.dest, old.indices, value, old.loc),
+    stored=lambda store: store.dest,
+    counter=lambda loop: (loop.var, loop.begin, loop.end),
+    register_op=_register_op,
+    written_operands=functools.partial(ptx.written_operands, table, render),
+)
+_Shield = pass_instrument(simplifier.shield_for(_VOCABULARY))
+
+
 class StandaloneReader(Reader):
-    statement_class = tvm_tirx.ir.Stmt
-    marks_constant_branches = True
+    vocabulary = _VOCABULARY
     ptx_table = table
     ptx_render = render
 
@@ -87,7 +124,8 @@ class StandaloneReader(Reader):
         LLVM finds them anyway.
         """
         config = {"tirx.disable_cse_tir": True}
-        with pipelines.context_without(PassContext.current(), _TYPE_LEGALISATION, config):
+        context = PassContext.current()
+        with pipelines.context_without(context, _TYPE_LEGALISATION, config, _Shield()):
             if pipeline == pipelines.DEFAULT:
                 stages = tirx.get_default_tir_pipeline(target, module, target_to_bind=target)
             else:
@@ -99,17 +137,6 @@ class StandaloneReader(Reader):
             device = tirx.transform.Filter(lambda function: not self.is_host(function))(module)
             module.update(finish()(device))
         return module
-
-    def locations(self, node: Any) -> Iterator[Location]:
-        pending = [node.loc]
-        while pending:
-            loc = pending.pop()
-            if isinstance(loc, CallSiteLoc):
-                pending += (loc.caller, loc.callee)
-            elif isinstance(loc, SourceLoc):
-                file = plain(loc.source_name.name)
-                if not file.startswith(_PACKAGE):
-                    yield Location(file, loc.start_line, loc.start_column)
 
     def options(self, function: Any) -> Options:
         return Options.from_config(json.loads(function.attrs["backend_config"])["cuda"])

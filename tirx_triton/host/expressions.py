@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from tirx_triton import _core, ir
 from tirx_triton.errors import CompileError
 from tirx_triton.host.assembler import Assembler, Label, Register, is_float, type_name
-from tirx_triton.ir.types import BOOL, FLOAT32, FLOAT64, HANDLE, UINT64, VOID, Kind, Type
+from tirx_triton.ir.types import BOOL, FLOAT32, FLOAT64, HANDLE, INT64, UINT64, VOID, Kind, Type
 
 _OPERATORS = {
     **{op: op for op in "add sub mul div mod floordiv floormod min max eq ne lt le gt ge".split()},
@@ -24,16 +24,15 @@ _CUDA = 2  # DLPack's device type
 
 def _is_pure(node: ir.Node) -> bool:
     if isinstance(node, ir.Call):
-        return node.op in _OPERATORS or node.op in ("cast", "select", "and", "or", "not")
+        return node.op in _OPERATORS or node.op in ("cast", "checked", "select", "and", "or", "not")
     return isinstance(node, ir.Const | ir.Var)
 
 
 def _may_trap(node: ir.Node) -> bool:
-    return (
-        isinstance(node, ir.Call)
-        and node.op in ("div", "mod", "floordiv", "floormod")
-        and not isinstance(node.args[1], ir.Const)
-    )
+    if not isinstance(node, ir.Call):
+        return False
+    divides = node.op in ("div", "mod", "floordiv", "floormod")
+    return node.op == "checked" or (divides and not isinstance(node.args[1], ir.Const))
 
 
 class Expressions(abc.ABC):
@@ -204,6 +203,24 @@ def _invert(scope: Expressions, node: ir.Call) -> Register:
 @_rule("cast")
 def _cast(scope: Expressions, node: ir.Call) -> Register:
     return scope.code.cast(scope.value(node.args[0]), node.type)
+
+
+@_rule("checked")
+def _checked(scope: Expressions, node: ir.Call) -> Register:
+    """An int64, which must fit the node's type. A product must also fit int64, with a bit spare."""
+    code, wide = scope.code, node.args[0]
+    problem = f"{node.attrs['text']} overflows {node.type}"
+    if node.type is INT64 and isinstance(wide, ir.Call):
+        factors = scope.operands(wide)
+        product = code.apply("mul", *(code.cast(factor, FLOAT64) for factor in factors))
+        size = code.compute("math", FLOAT64, [product], ["fabs"])
+        code.require(code.apply("le", size, 2**62), "ArgumentError", problem)
+        return code.apply("mul", *factors)
+    value = scope.value(wide)
+    result = code.cast(value, node.type)
+    fits = code.wide("eq", result, value)
+    code.require(fits, "ArgumentError", f"{problem}: it is ", value, "; compute it in int64")
+    return result
 
 
 @_rule("reinterpret")

@@ -135,7 +135,9 @@ _GROUPS = {
     Properties(_E.OBSERVES): "cuda.mov_sreg cuda.clock64",
     Properties(_E.READS | _E.OBSERVES): "call_pure_extern",
     Properties(_E.ACTS, _A.READS): "cuda.printf free_workspace",
-    Properties(_E.ACTS): "prefetch cuda.nano_sleep cuda.trap_when_assert_failed gpu_thread_return",
+    Properties(_E.ACTS): (
+        "prefetch cuda.nano_sleep cuda.trap_when_assert_failed gpu_thread_return checked"
+    ),
     Properties(_E.UNKNOWN | _E.AWAITS_PEERS): " ".join(nvshmem.OPS),
     _UNKNOWN: (
         "call call_extern cuda.func_call call_packed call_cpacked stack_alloca alloc_workspace "

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from tirx_triton.ir.nodes import Block, Const, Expr, Node, Stmt, Var
+from tirx_triton.ir.nodes import Block, Call, Const, Expr, Node, Stmt, Var
 from tirx_triton.ir.traversal import child_fields, inner_blocks
 
 _Tree = TypeVar("_Tree", bound=Node | Block)
@@ -22,11 +22,14 @@ def replace_statements(block: Block, rule: Callable[[Stmt], Block]) -> None:
     block[:] = result
 
 
-def rewritten(root: _Tree, rule: Callable[[Expr], Expr]) -> _Tree:
+def rewritten(
+    root: _Tree, rule: Callable[[Expr], Expr], whole: Callable[[Expr], Expr] | None = None
+) -> _Tree:
     """A copy of `root` in which each expression is what `rule` gives for it, inner ones first.
 
     `rule` also sees a variable where it is defined. The copy shares no statement with `root`, so
-    either may then be changed in place; expressions that stay the same are shared.
+    either may then be changed in place; expressions that stay the same are shared. `whole` sees
+    each call before its arguments are rewritten, and may replace it.
     """
 
     def visit(item: Any) -> Any:
@@ -40,6 +43,10 @@ def rewritten(root: _Tree, rule: Callable[[Expr], Expr]) -> _Tree:
             return item
         if isinstance(item, Const | Var):
             return rule(item)
+        if whole is not None and isinstance(item, Call):
+            item = whole(item)
+            if not isinstance(item, Call):
+                return visit(item)
         parts = {name: visit(getattr(item, name)) for name in child_fields(kind)}
         if not isinstance(item, Expr):
             return replace(item, **parts)

@@ -1,0 +1,94 @@
+"""The syntax trees of the files that a function came from."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import re
+from typing import NamedTuple
+
+from tirx_triton.frontend.nodes import Span
+
+# The decorators whose functions go through the parser. Any other is run as plain Python.
+_PARSED = re.compile(r"(\w+\.)*(function|prim_func|jit|inline|macro)\b")
+_HAS_PARSED = re.compile(rf"@{_PARSED.pattern}")
+
+
+class Place(NamedTuple):
+    """A node, and what stands round it."""
+
+    node: ast.expr | ast.stmt
+    statement: ast.stmt
+    function: ast.FunctionDef | ast.Lambda | None
+    parent: Place | None
+
+
+def span_of(node: ast.expr | ast.stmt, file: str) -> Span:
+    end = (node.end_lineno or 0, (node.end_col_offset or 0) + 1)
+    return Span(file, (node.lineno, node.col_offset + 1), end)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_parsed(function: ast.AST | None) -> bool:
+    decorators = function.decorator_list if isinstance(function, ast.FunctionDef) else ()
+    names = map(ast.unparse, decorators)
+    return any(_PARSED.match(name) and not name.startswith("triton.") for name in names)
+
+
+def is_call_of(node: ast.AST | None, name: str) -> bool:
+    return isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == name
+
+
+class File:
+    """Only what is asked about is parsed and indexed, since a kernel's file may be long."""
+
+    def __init__(self, name: str, text: str) -> None:
+        self.name, self._text = name, text
+        self.has_parsed_functions = _HAS_PARSED.search(text) is not None
+        self._places: dict[Span, Place | None] = {}
+
+    @functools.cached_property
+    def tree(self) -> ast.Module:
+        try:
+            return ast.parse(self._text)
+        except (SyntaxError, ValueError):  # it is no longer what TIRx read
+            return ast.Module([], [])
+
+    def place(self, span: Span) -> Place | None:
+        """Of the smallest node that holds `span`."""
+        if span not in self._places:
+            self._places[span] = self._search(self.tree, span, None)
+        return self._places[span]
+
+    def _search(self, root: ast.AST, span: Span, found: Place | None) -> Place | None:
+        for node in ast.iter_child_nodes(root):
+            if not isinstance(node, ast.expr | ast.stmt):  # such as a keyword, which has no value
+                if (inner := self._search(node, span, found)) is not found:
+                    return inner
+            elif node.lineno <= span.start[0] and span_of(node, self.name).holds(span):
+                statement = node if isinstance(node, ast.stmt) or not found else found.statement
+                function = found.function if found else None
+                if isinstance(node, ast.FunctionDef | ast.Lambda):
+                    function = node
+                assert isinstance(statement, ast.stmt)
+                return self._search(node, span, Place(node, statement, function, found))
+        return found
+
+
+@functools.lru_cache(maxsize=64)
+def _file(name: str, text: str) -> File:
+    return File(name, text)
+
+
+class Files(dict[str, File]):
+    """As they are during one compilation."""
+
+    def __missing__(self, name: str) -> File:
+        return self.setdefault(name, _file(name, "".join(linecache.getlines(name))))
+
+    def parsed(self, span: Span) -> Place | None:
+        """The place of `span`, if TIRx's parser read it."""
+        file = self[span.file]
+        place = file.place(span) if file.has_parsed_functions else None
+        return place if place and is_parsed(place.function) else None
