@@ -138,7 +138,7 @@ def finish(program: ir.Program, analysis: Analysis, key: str | None = None) -> A
             variants[dispatch.variant_name(name, number)] = Variant(name, variant.widths, binary)
     dispatch.dispatch(program, analysis)
     between_passes(program)
-    artifact = Artifact(translate(program, analysis), binaries, program.diagnostics, variants)
+    artifact = Artifact(translate(program, analysis), binaries, variants)
     if key is not None:
         entries.put(key, artifact)
     return artifact

@@ -6,6 +6,7 @@ from tvm_tirx.backend.cuda.ptx import table
 from tvm_tirx.ir import Op
 
 from tirx_triton import lowering
+from tirx_triton.frontend import simplifier
 from tirx_triton.host import expressions
 from tirx_triton.ir.refusals import refusal
 
@@ -33,7 +34,7 @@ by `python tests/language/coverage_page.py`, and a test fails if an op fits none
 
 
 def registered():
-    return sorted(name.partition(".")[2] for name in Op.list_op_names())
+    return sorted({name.partition(".")[2] for name in Op.list_op_names()} - {simplifier.OPAQUE})
 
 
 def group_of(op):

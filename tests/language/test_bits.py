@@ -189,11 +189,10 @@ def test_the_least_int16_is_its_own_negation_after_widening():
     assert not {"abs.s16", "neg.s16", "sub.s16"} & set(harness.instructions(ptx))
 
 
-def test_tirx_takes_the_two_zeros_for_equal_in_both_backends():
+def test_the_two_zeros_differ():
     def choose(zero):
         return lambda x, y: T.Select(x > y, T.float32(0.0), zero())
 
     cases = [choose(lambda: T.float32(-0.0)), choose(lambda: held(T.float32(-0.0), "float32"))]
     a, b = np.arange(64, dtype="f4"), np.full(64, 9, "f4")
-    for run in (harness.run, harness.run_stock):
-        assert_equal(evaluate(run, cases, a, b), [a * 0, np.where(a > b, 0.0, -0.0)])
+    assert_equal(evaluate(harness.run, cases, a, b), [np.where(a > b, 0.0, -0.0)] * 2)

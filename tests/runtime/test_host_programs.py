@@ -290,8 +290,8 @@ def test_a_damaged_host_program_is_refused_when_it_is_loaded(damage):
 
 
 def test_a_newer_host_program_is_refused():
-    with pytest.raises(ValueError, match="has version 3"):
-        rebuilt(compiled(add_into), {**compiled(add_into)._artifact.host, "version": 3})
+    with pytest.raises(ValueError, match="has version 99"):
+        rebuilt(compiled(add_into), {**compiled(add_into)._artifact.host, "version": 99})
 
 
 @T.function

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Self, TypedDict
 
 from tirx_triton.backend.binary import Binary
-from tirx_triton.errors import Diagnostic
 from tirx_triton.host.format import HostProgram
 from tirx_triton.ir.options import capability
 
@@ -43,7 +42,6 @@ class Variant:
 class Artifact:
     host: HostProgram
     binaries: dict[str, Binary]  # the general kernels
-    diagnostics: tuple[Diagnostic, ...] = ()  # beside those of each binary
     variants: dict[str, Variant] = field(default_factory=dict)
 
     @property
@@ -56,8 +54,8 @@ class Artifact:
 
     def warn(self) -> Self:
         """Show the warnings of the compilation."""
-        for group in (self.diagnostics, *(each.diagnostics for each in self.binaries.values())):
-            for diagnostic in group:
+        for binary in self.binaries.values():
+            for diagnostic in binary.diagnostics:
                 diagnostic.warn()
         return self
 

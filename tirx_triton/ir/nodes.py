@@ -295,4 +295,3 @@ class Program:
     entry: str | None  # the one that calling the program means, if that is clear
     kernels: dict[str, Kernel]
     iket_enabled: bool = False  # TIRx marked the module for NVIDIA's tracer
-    diagnostics: tuple[Diagnostic, ...] = ()  # about the source, not one kernel's code
