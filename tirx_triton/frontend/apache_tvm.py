@@ -65,14 +65,14 @@ def compiler_settings() -> dict[str, Any]:
     }
 
 
-def _spans(node: Any) -> list[Span]:
-    span = node.span
-    parts = span.spans if isinstance(span, SequentialSpan) else [span]
-    return [
-        Span(plain(name.name), (part.line, part.column), (part.end_line, part.end_column))
-        for part in parts
-        if part is not None and (name := part.source_name) is not None
-    ]
+@functools.lru_cache(maxsize=4096)
+def _spans(span: Any) -> list[Span]:
+    if isinstance(span, SequentialSpan):
+        return [each for part in span.spans[:] for each in _spans(part)]
+    if span is None or span.source_name is None:
+        return []
+    start, end = (span.line, span.column), (span.end_line, span.end_column)
+    return [Span(plain(span.source_name.name), start, end)]
 
 
 @functools.cache
@@ -86,7 +86,7 @@ _VOCABULARY = Vocabulary(
     folder=os.path.dirname(tvm.__file__) + os.sep,
     marks_constant_branches=False,
     classes=classes_of(tvm.s_tir, tvm.ir, tirx, TensorStore=tirx.BufferStore, If=tirx.IfThenElse),
-    spans=_spans,
+    spans=lambda node: _spans(node.span),
     call=lambda op, args, type: tvm.ir.Call(op, args, ret_ty=type),
     origin=lambda node: node.span,
     store=lambda old, value: tirx.BufferStore(old.buffer, value, old.indices, span=old.span),
@@ -175,7 +175,9 @@ class ApacheTvmReader(Reader):
 
     def expr_Call(self, node: Any) -> ir.Expr:
         call = super().expr_Call(node)
-        return apache_tvm_ops.normalised(call) if isinstance(call, ir.Call) else call
+        if isinstance(call, ir.Call) and not node.op.same_as(self._opaque):
+            return apache_tvm_ops.normalised(call)
+        return call
 
     def expr_Min(self, node: Any) -> ir.Expr:
         return apache_tvm_ops.extremum("min", self.expr(node.a), self.expr(node.b), self.on_device)

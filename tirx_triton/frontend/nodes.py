@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tirx_triton.errors import Location
 
@@ -26,7 +27,12 @@ OPERATORS: dict[str, tuple[str, ...]] = {
 
 def kind_of(node: Any) -> str:
     """ "Add" for a prim.Add. The registered name is the same in every distribution."""
-    key: str = type(node).__tvm_ffi_type_info__.type_key
+    return _kind(node.__class__)
+
+
+@functools.cache
+def _kind(node_class: Any) -> str:
+    key: str = node_class.__tvm_ffi_type_info__.type_key
     return key.rpartition(".")[2]
 
 
@@ -56,7 +62,7 @@ def plain(value: Any) -> Any:
 def dtype_of(node: Any) -> str:
     """The name of a scalar's or a vector's type, and "" for any other value."""
     node_type = node.ty
-    return str(node_type.dtype) if kind_of(node_type) == "PrimType" else ""
+    return str.__str__(node_type.dtype) if kind_of(node_type) == "PrimType" else ""
 
 
 def op_of(call: Any) -> str:
@@ -70,8 +76,7 @@ def handle(node: Any) -> int:
     return address
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
+class Span(NamedTuple):
     """A piece of source. Lines and columns count from 1."""
 
     file: str

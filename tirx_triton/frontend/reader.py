@@ -48,6 +48,7 @@ class Reader(abc.ABC):
         self._handlers: dict[type, Callable[..., Any]] = {}
         self._launch_tags: dict[str, Sequence[str]] = {}
         self._depth = 0
+        self._opaque = self.vocabulary.register_op(f"tirx.{simplifier.OPAQUE}")
 
     @abc.abstractmethod
     def module_of(self, source: Any) -> Any:
@@ -249,7 +250,7 @@ class Reader(abc.ABC):
         return var
 
     def index(self, indices: Sequence[Any]) -> ir.Expr:
-        if len(indices) != 1:
+        if len(indices := indices[:]) != 1:
             raise CompileError("TIRx's passes did not flatten this tensor access")
         return as_ramp(promotion.promoted(self.expr(indices[0])))
 
@@ -338,19 +339,20 @@ class Reader(abc.ABC):
         return ir.Call(self.type(node.ty), "shuffle", vectors, {"indices": indices})
 
     def expr_Call(self, node: Any) -> ir.Expr:
+        callee = node.op
+        if callee.same_as(self._opaque):
+            value, type = self.expr(node.args[0]), self.type(node.ty)  # a pass may have narrowed it
+            return value if value.type is type else ir.Call(type, "cast", (value,))
         outer, loc = self.here, self.location(node)
         self.here = loc or outer
-        callee = node.op
-        args = tuple([self.expr(arg) for arg in node.args])
+        args = tuple([self.expr(arg) for arg in node.args[:]])
         if kind_of(callee) == "GlobalVar":
             op, attrs = "call", {"callee": plain(callee.name_hint)}
         else:
             op, attrs = self.op_name(plain(callee.name)), plain(node.attrs) or {}
         call = ir.Call(self.type(node.ty), op, args, attrs, loc=loc)
         self.here = outer
-        if op == simplifier.OPAQUE and args[0].type is not call.type:  # a pass has narrowed it
-            return ir.Call(call.type, "cast", args[:1])
-        return args[0] if op in ("tensor_data_ptr", simplifier.OPAQUE) else call
+        return args[0] if op == "tensor_data_ptr" else call
 
     def op_name(self, registered: str) -> str:
         return registered.partition(".")[2]
@@ -358,7 +360,7 @@ class Reader(abc.ABC):
     # Statements
 
     def stmt_SeqStmt(self, node: Any, out: ir.Block) -> None:
-        for item in node.seq:
+        for item in node.seq[:]:
             self.stmt(item, out)
 
     def stmt_Bind(self, node: Any, out: ir.Block) -> ir.Stmt | None:

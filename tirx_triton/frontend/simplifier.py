@@ -32,12 +32,18 @@ def shield_for(vocabulary: Vocabulary) -> type:
     """The class of a pass instrument that shields each function, in whichever pipeline runs."""
 
     class Shield:
+        has_split = False  # after which the kernels are parts of functions that were shielded
+
         def run_before_pass(self, module: Any, info: Any) -> None:
-            if str(info.name).rpartition(".")[2] in _FIRST_TO_SIMPLIFY:
-                for name, function in list(module.functions.items()):
-                    if _SHIELDED not in function.attrs:
-                        shielded = _Shielding(vocabulary, function).result
-                        module.update_func(name, shielded.with_attr(_SHIELDED, True))
+            step = str(info.name).rpartition(".")[2]
+            self.has_split |= step == "SplitHostDevice"
+            for name, function in (
+                list(module.functions.items()) if step in _FIRST_TO_SIMPLIFY else ()
+            ):
+                is_part = self.has_split and "calling_conv" in function.attrs
+                if not is_part and _SHIELDED not in function.attrs:
+                    shielded = _Shielding(vocabulary, function).result
+                    module.update_func(name, shielded.with_attr(_SHIELDED, True))
 
     return Shield
 

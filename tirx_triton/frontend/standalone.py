@@ -45,16 +45,14 @@ def _declared_arch(module: Any) -> str | None:
     return str(target.attrs["arch"]) if target is not None and "arch" in target.attrs else None
 
 
-def _spans(node: Any) -> list[Span]:
-    spans, pending = [], [node.loc]
-    while pending:
-        loc = pending.pop()
-        if isinstance(loc, CallSiteLoc):
-            pending += (loc.callee, loc.caller)
-        elif isinstance(loc, SourceLoc):
-            start, end = (loc.start_line, loc.start_column), (loc.end_line, loc.end_column)
-            spans.append(Span(plain(loc.source_name.name), start, end))
-    return spans
+@functools.lru_cache(maxsize=4096)
+def _spans(loc: Any) -> list[Span]:
+    if isinstance(loc, CallSiteLoc):
+        return _spans(loc.caller) + _spans(loc.callee)
+    if not isinstance(loc, SourceLoc):
+        return []
+    start, end = (loc.start_line, loc.start_column), (loc.end_line, loc.end_column)
+    return [Span(plain(loc.source_name.name), start, end)]
 
 
 @functools.cache
@@ -70,7 +68,7 @@ _VOCABULARY = Vocabulary(
     folder=os.path.dirname(tvm_tirx.__file__) + os.sep,
     marks_constant_branches=True,
     classes=classes_of(tvm_tirx.ir, tvm_tirx.ir.prim),
-    spans=_spans,
+    spans=lambda node: _spans(node.loc),
     call=lambda op, args, type: Call(op, args, ty=type),
     origin=lambda node: node.loc,
     store=lambda old, value: tvm_tirx.ir.TensorStore(old.dest, old.indices, value, old.loc),

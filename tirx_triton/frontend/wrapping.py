@@ -87,7 +87,7 @@ def _interval(kind: str, a: _Facts, b: _Facts) -> tuple[float, float]:
 
 class Wrapping:
     def __init__(self, vocabulary: Vocabulary, function: Any) -> None:
-        from tvm_ffi import structural_walk
+        from tvm_ffi import WalkResult, structural_walk
 
         self._vocabulary = vocabulary
         self._facts: dict[int, _Facts] = {}
@@ -100,7 +100,7 @@ class Wrapping:
         roots: list[Any] = []
 
         def access(node: Any) -> None:
-            roots.extend(node.indices)
+            roots.extend(node.indices[:])
             if kind_of(node) != "TensorLoad" and "int" in dtype_of(node.value):
                 self._stored[handle(vocabulary.stored(node))].append(node.value)
 
@@ -134,7 +134,9 @@ class Wrapping:
             "SBlockRealize": lambda node: roots.extend((*node.iter_values, node.predicate)),
         }
         known = [(vocabulary[kinds], rule) for kinds, rule in rules.items() if vocabulary[kinds]]
-        structural_walk(function.body, known)
+        # A tensor's type and layout would be walked again at each of its uses.
+        known.append((vocabulary["Var"], lambda _: WalkResult.SKIP))
+        structural_walk(function.body, known, order="pre")
         extents = {handle(size) for p in function.params for size in getattr(p.ty, "shape", ())}
         self._scalars = {handle(param) for param in function.params} - extents
         self._mark_indices(roots)

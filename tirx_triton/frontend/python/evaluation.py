@@ -75,7 +75,8 @@ def _acts(body: Body, node: Any) -> bool:
 
 def _where_to_bind(body: Body, early: _Early) -> Step | None:
     node, uses = early.node, early.uses
-    if any(node.same_as(place) for use in uses for place in body.references(use)):
+    places = (place for use in uses for place in body.references(use))
+    if kind_of(node) == "TensorLoad" and any(map(node.same_as, places)):
         return None
     if _is_variable(node) and _is_assigned(body, early):
         return None
@@ -169,7 +170,7 @@ class _Finder:
         for step in body.steps:
             if any(map(body.place, step.spans)) or (step.blocks and not step.spans):
                 self._step, self._births, self._level = step, [step], len(step.spans)
-                rules = [(body.vocabulary["Var"], lambda *_: None)]
+                rules = [(body.vocabulary["Var IntImm FloatImm StringImm Op"], lambda *_: None)]
                 structural_visit(step.operands, [*rules, (body.vocabulary["Expr"], self._visit)])
                 self._add_repeated_index(step)
         for key in self._variables:
@@ -219,7 +220,7 @@ class _Finder:
         """Where `node` was written, in a function that is inlining the statement, and how deep."""
         body, using = self._body, self._step.spans
         spans = body.vocabulary.spans(node)
-        if not spans or kind_of(node).endswith("Imm"):
+        if not spans:
             return None
         level = next(
             (n for n, (a, b) in enumerate(zip(spans, using, strict=False)) if a != b), None

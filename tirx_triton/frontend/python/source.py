@@ -62,11 +62,14 @@ class File:
         return self._places[span]
 
     def _search(self, root: ast.AST, span: Span, found: Place | None) -> Place | None:
+        line = span.start[0]
         for node in ast.iter_child_nodes(root):
             if not isinstance(node, ast.expr | ast.stmt):  # such as a keyword, which has no value
                 if (inner := self._search(node, span, found)) is not found:
                     return inner
-            elif node.lineno <= span.start[0] and span_of(node, self.name).holds(span):
+            elif node.lineno <= line <= (node.end_lineno or 0) and span_of(node, self.name).holds(
+                span
+            ):
                 statement = node if isinstance(node, ast.stmt) or not found else found.statement
                 function = found.function if found else None
                 if isinstance(node, ast.FunctionDef | ast.Lambda):

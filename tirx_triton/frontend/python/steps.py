@@ -67,6 +67,7 @@ class Body:
         self.files = Files() if files is None else files
         self.steps: list[Step] = []
         self._writes: dict[Step, Accesses] = {}
+        self._places: dict[Span, Place | None] = {}
         self._add(function.body, None, [])
 
     def _add(self, node: Any, parent: Step | None, block: list[Step]) -> None:
@@ -85,7 +86,10 @@ class Body:
 
     def place(self, span: Span) -> Place | None:
         """Where `span` is in a function of the user's that TIRx's parser read."""
-        return None if span.file.startswith(self.vocabulary.folder) else self.files.parsed(span)
+        if span not in self._places:
+            is_library = span.file.startswith(self.vocabulary.folder)
+            self._places[span] = None if is_library else self.files.parsed(span)
+        return self._places[span]
 
     def find(self, root: Any, kinds: str) -> list[Any]:
         """The nodes of these kinds under `root`, each as often as it stands there."""
