@@ -9,9 +9,10 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from fuzz import programs
-from fuzz.workers import Worker
+from fuzz.workers import Task, Worker
 
 _VERDICTS = ("passed", "differed", "raised", "aborted", "hung")
 
@@ -27,27 +28,36 @@ def _options():
     add(
         "--stock-every", type=int, default=47, metavar="N", help="stock also runs each that differs"
     )
+    add("--apache-tvm", action="store_true", help="write the programs for apache-tvm 0.27")
+    add("--save", metavar="FOLDER", help="only compile, for this GPU or else for sm_90a")
+    add("--load", metavar="FOLDER", help="run what --save kept; give --apache-tvm as it was given")
     add("--show", type=int, metavar="SEED", help="print one program, cut down if it fails")
     return parser.parse_args()
 
 
-def show(seed):
-    from fuzz import shrink
+def show(seed, apache_tvm):
+    from fuzz import judge, shrink
 
-    program = programs.generate(seed)
-    print(program.source, flush=True)  # before anything can abort
+    program = programs.generate(seed, apache_tvm)
+    print(judge.text_of(program), flush=True)  # before anything can abort
     program, error = shrink.shrink(program)
     if error:
-        print(f"# Cut down:\n{program.source}")
+        print(f"# Cut down:\n{judge.text_of(program)}")
         raise error
     print("# It passes.")
+
+
+def _saved_seeds(folder):
+    seeds = sorted(int(path.stem) for path in Path(folder).glob("*.py"))
+    return seeds or sys.exit(f"{folder} holds no programs")
 
 
 def campaign(options):
     """Prints each failure as it comes, and then the counts. Returns whether all passed."""
     start, totals, lock = time.monotonic(), collections.Counter(), threading.Lock()
-    seconds = options.seconds or (math.inf if options.programs else 60)
-    seeds = itertools.count(options.first)
+    seconds = options.seconds or (math.inf if options.programs or options.load else 60)
+    seeds = _saved_seeds(options.load) if options.load else itertools.count(options.first)
+    flag = " --apache-tvm" * options.apache_tvm
     wanted = (seed for seed in seeds if options.family in (None, programs.family_of(seed)))
     tasks = enumerate(itertools.islice(wanted, options.programs))
 
@@ -59,11 +69,13 @@ def campaign(options):
         worker = Worker()
         for number, seed in iter(take, None):
             with_stock = options.stock_every > 0 and number % options.stock_every == 0
-            outcome = worker.examine(seed, with_stock)
+            outcome = worker.examine(
+                Task(seed, with_stock, options.apache_tvm, options.save, options.load)
+            )
             with lock:
                 totals.update(outcome.counts + collections.Counter([outcome.verdict]))
                 if outcome.verdict != "passed" or outcome.details:
-                    title = f"Seed {seed} {outcome.verdict}: python -m fuzz --show {seed}"
+                    title = f"Seed {seed} {outcome.verdict}: python -m fuzz{flag} --show {seed}"
                     print(f"{title}\n{outcome.details}\n", flush=True)
         worker.stop()
 
@@ -84,6 +96,6 @@ def campaign(options):
 if __name__ == "__main__":
     options = _options()
     if options.show is not None:
-        show(options.show)
+        show(options.show, options.apache_tvm)
     elif not campaign(options):
         sys.exit(1)

@@ -5,15 +5,17 @@ import functools
 import numpy as np
 
 from fuzz.calls import Arena, Call, numbers
+from fuzz.foreign_reference import NEIGHBOUR
 from fuzz.reference import dtype_of
-from fuzz.writer import DTYPES, FLAGS, FLOATS, Writer, bits_of
+from fuzz.statements import Statements
+from fuzz.writer import DTYPES, FLAGS, FLOATS, bits_of
 
 _ROWS = 4  # of each input
 _ATOMIC = ["int32", "uint32", "int64", "uint64", "float16", "bfloat16", "float32", "float64"]
 _ALL_LANES = "T.uint32(0xFFFFFFFF)"
 
 
-class Cooperative(Writer):
+class Cooperative(Statements):
     """A thread `i` writes only column `i` of a tensor, so that no two race."""
 
     calls = 2
@@ -44,11 +46,16 @@ class Cooperative(Writer):
         for dtype in self.dtypes:
             self.define(dtype, self.load(dtype))
         attributes = ""
+        if self.chance(0.12):
+            self.assume_then_meet()
         if self.chance(0.06):
             attributes = ", kernel_attrs=T.cuda.KernelAttributes(max_registers_per_thread=24)"
             self.register_pressure()
         else:
             self.together(self.pick(2, 3, 4), depth=0)
+        for kind in self.extras:
+            kind()
+            self.keep_unread()
         self.may_return = True
         self.apart(self.pick(1, 2), depth=0)
         self.keep("int32", "u")
@@ -63,6 +70,8 @@ class Cooperative(Writer):
         for name, (dtype, shape) in self.tensors.items():
             tame = name.startswith("sum") or rng.random() < 0.1
             values = functools.partial(numbers, rng, dtype, tame=tame)
+            if name == "starts_int32":  # the first call keeps the assumption
+                values = functools.partial(rng.choice, range(0, 13, 1 if number else 4))
             if name == "y" and number > 0:  # it is x, or x from its second row on
                 shift = self.pick(0, 1) * self.pitch * dtype_of(dtype).itemsize
                 view = arguments["x"]._replace(start=arguments["x"].start + shift)
@@ -85,6 +94,9 @@ class Cooperative(Writer):
         row = self.pick(*range(_ROWS), self.index(_ROWS))
         column = "i" if self.chance(0.7) else self.index(self.total)
         return f"{self.tensor('a', dtype, (_ROWS, self.total))}[{row}, {column}]"
+
+    def own(self, dtype):
+        return f"{self.tensor('own', dtype, (self.total,))}[i]"
 
     def keep(self, dtype, value):
         _, (rows, _) = self.tensors.get(f"out_{dtype}", (dtype, (0, 0)))
@@ -111,7 +123,11 @@ class Cooperative(Writer):
 
     def apart(self, count, depth):
         kinds = [*[self.compute] * 5, self.step, self.overlap, self.atomic, self.local_array]
-        kinds += [self.vector_loop, *[self.leave] * 3 * (self.in_loop or self.may_return)]
+        kinds += [
+            *self.extras,
+            self.vector_loop,
+            *[self.leave] * 3 * (self.in_loop or self.may_return),
+        ]
         nested = [self.divergent_branch, self.divergent_loop] * (2 - depth)
         for _ in range(count):
             kind = self.pick(*kinds, *nested)
@@ -183,7 +199,7 @@ class Cooperative(Writer):
         self.features.add("atomic")
         dtype = self.any_dtype(_ATOMIC[:4])
         if dtype and self.chance(0.5):
-            own = f"T.address_of({self.tensor('own', dtype, (self.total,))}[i])"
+            own = f"T.address_of({self.own(dtype)})"
             first, second = self.variable(dtype), self.operand(dtype)
             if self.chance(0.5):
                 self.define(dtype, f"T.cuda.atomic_add({own}, {second})")
@@ -223,10 +239,8 @@ class Cooperative(Writer):
         value = f"{self.tensor('lanes', source, (self.total, 4))}[i, {lane}]"
         if bits_of(source) >= 32 or source in FLOATS:
             form = self.pick("{} + {}", "{} * {}", "{} - {}", "T.max({}, {})")
-            computed = form.format(value, self.variable(source))
-            # TIRx would widen the operands instead of the result, which then does not wrap.
-            is_widened = "int32" in source and "int64" in target
-            value = value if is_widened else computed
+            if self.nests or not ("int32" in source and "int64" in target):  # stock would not wrap
+                value = form.format(value, self.variable(source))
         with self.block(f"for {lane} in T.vectorized({lanes})"):
             self.line(f'{name}[i, {lane}] = T.cast({value}, "{target}")')
 
@@ -290,7 +304,15 @@ class Cooperative(Writer):
         self.line(f"u = {name}[t % 8] % 97")
         self.line("T.cuda.cta_sync()")
 
+    def assume_then_meet(self):
+        start = f"{self.tensor('starts', 'int32', (self.total,))}[i]"
+        total = self.assumed_sum("int32", start, self.tensor("table", "int32", (16,)))
+        self.line(f"u = {total} % 97")
+        self.pick(self.exchange, self.shuffle, self.vote, self.tally)()
+
     def shuffle(self):
+        if self.callee in self.extras:
+            return self.inline_ptx(NEIGHBOUR)
         self.features.add("shuffle")
         dtype, way = self.any_dtype(_ATOMIC), self.pick("", "_up", "_down", "_xor")
         width = self.pick(32, 32, 8)

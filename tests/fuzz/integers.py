@@ -1,6 +1,7 @@
 """Chains of integer arithmetic on what an optimiser knows most about: indices, sizes and constants.
 
-Each step is held in a scalar, where TIRx's simplifier cannot take it for one that never wraps.
+A step is held in a scalar if it may form an index, where overflow is undefined, or if stock must be
+able to run the program.
 """
 
 from fuzz.writer import bits_of
@@ -17,7 +18,8 @@ _COMPARISONS = ["<", "<", "<=", ">", ">=", "==", "!="]
 class Chain:
     """`value` names the latest step, which is a `dtype`."""
 
-    def __init__(self, writer, indices, sizes):
+    def __init__(self, writer, indices, sizes, *, is_index):
+        self._is_held = is_index or not writer.nests
         self._writer, self._pick = writer, writer.pick
         self._indices, self._sizes = indices, sizes
         self.dtype = writer.index_dtype
@@ -28,7 +30,13 @@ class Chain:
 
     def _hold(self, text):
         self.value = self._writer.name("x")
-        self._writer.line(f'{self.value}: T.{self.dtype} = T.cast({text}, "{self.dtype}")')
+        text, kind = f'T.cast({text}, "{self.dtype}")', self._pick("held", "bound", "nested")
+        if self._is_held or kind == "held":
+            self._writer.line(f"{self.value}: T.{self.dtype} = {text}")
+        elif kind == "bound":
+            self._writer.line(f"{self.value} = {text}")
+        else:
+            self.value = text
         self._steps.append(self.value)
 
     def _constant(self):
@@ -44,8 +52,11 @@ class Chain:
         if self._writer.chance(0.5):
             return self._constant()
         terms = self._pick(self._sizes, self._sizes, self._indices, _REGISTERS, self._steps)
-        # Held, because TIRx refuses a divisor that it can tell is zero.
-        name, term = self._writer.name("x"), self._pick(*terms)
+        return self._scalar(self._pick(*terms))
+
+    def _scalar(self, term):
+        """TIRx refuses a divisor that it can tell is zero."""
+        name = self._writer.name("x")
         self._writer.line(f'{name}: T.{self.dtype} = T.cast({term}, "{self.dtype}")')
         return name
 
@@ -66,4 +77,10 @@ class Chain:
         else:
             forms = [f"{{}} {sign} {{}}" for sign in "+ + + - - * * // // % % ^ | &".split()]
             forms += [f"T.{name}({{}}, {{}})" for name in ("min", "max", "truncdiv", "truncmod")]
-            self._hold(self._pick(*forms).format(*self._pick((x, y), (x, y), (x, y), (y, x))))
+            form, operands = self._pick(*forms), [x, y]
+            if self._writer.chance(0.25):
+                operands = [
+                    y,
+                    self._scalar(x) if any(s in form for s in ("//", "%", "trunc")) else x,
+                ]
+            self._hold(form.format(*operands))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fuzz import reference
+from fuzz import foreign_reference, reference
 from fuzz.memory import Memory, View, compact_strides
 from fuzz.reference import Doubt, Rules, Unspecified, Value, certain, dtype_of
 
@@ -71,8 +71,12 @@ class _Exits:
 
 
 @functools.lru_cache(maxsize=4)
+def _functions(source):
+    return {node.name: node for node in ast.parse(source).body if isinstance(node, ast.FunctionDef)}
+
+
 def _statements(source):
-    return ast.parse(source).body[-1].body
+    return _functions(source)["program"].body
 
 
 def nvrtc_flags(source):
@@ -82,11 +86,12 @@ def nvrtc_flags(source):
     return ["--use_fast_math"]
 
 
-def run(source, call, *, as_cpp=False):
+def run(source, call, *, as_cpp=False, apache_tvm=False):
     """The memory after the call."""
     entry, *body = _statements(source)
     flags = nvrtc_flags(source)
     rules = Rules("--use_fast_math" in flags, "--fmad=false" not in flags, as_cpp)
+    rules = rules._replace(apache_tvm=apache_tvm)
     given = call.sizes | call.arguments
     tensors = {name: view for name, view in given.items() if isinstance(view, View)}
     threads = _Threads(rules, {name: certain(given[name]) for name in given.keys() - tensors})
@@ -94,6 +99,7 @@ def run(source, call, *, as_cpp=False):
         threads.launch(*(field.value for field in entry.value.keywords[0].value.keywords))
         memory = threads.new_memory(call.memory.copy())
         threads.names |= {name: (memory, view) for name, view in tensors.items()}
+        threads.names |= _functions(source)
         threads.block(body)
     return memory
 
@@ -127,14 +133,13 @@ class _Threads:
         match node:
             case ast.AnnAssign(target=ast.Name(id=name), annotation=ast.Attribute(attr=dtype)):
                 self.names[name] = _Scalar(self.value(node.value, dtype))
-            case ast.Assign(targets=[ast.Subscript() as element]):
-                self.store(element, self.value(node.value))
-            case ast.Assign(targets=[ast.Name(id=name)]):
-                value, old = self.expression(node.value), self.names.get(name)
-                if isinstance(old, _Scalar):
-                    old.value = reference.select(certain(self.active), value, old.value)
-                else:
-                    self.names[name] = value
+            case ast.Assign(targets=[ast.Tuple(elts=targets)], value=right):
+                is_tuple = isinstance(right, ast.Tuple)
+                values = list(map(self.value, right.elts)) if is_tuple else self.expression(right)
+                for target, value in zip(targets, values, strict=True):
+                    self.assign(target, value)
+            case ast.Assign(targets=[target]):
+                self.assign(target, self.expression(node.value))
             case ast.If():
                 self.branch(
                     node.test, lambda: self.block(node.body), lambda: self.block(node.orelse)
@@ -149,17 +154,27 @@ class _Threads:
                 self.loops[-1].waiting = self.loops[-1].waiting | self.stop()
             case ast.Expr(value=ast.Call(func=ast.Attribute(attr="atomic_add"), args=arguments)):
                 self.add_in_any_order(*arguments)
+            case ast.Expr(value=ast.Call(func=ast.Subscript(slice=opcode)) as call):
+                self.ptx(opcode.value, call.args, {k.arg: k.value for k in call.keywords})
             case ast.Expr():
                 self.expression(node.value)
             case _:
                 raise NotImplementedError(ast.unparse(node))
+
+    def assign(self, target, value):
+        if isinstance(target, ast.Subscript):
+            self.store(target, value)
+        elif isinstance(old := self.names.get(target.id), _Scalar):
+            old.value = reference.select(certain(self.active), value, old.value)
+        else:
+            self.names[target.id] = value
 
     def stop(self):
         stopped, self.active = self.active, np.zeros_like(self.active)
         return stopped
 
     def branch(self, test, then, otherwise):
-        holds, entering = self.known(test), self.active
+        holds, entering = self.known(test) != 0, self.active
         self.active = entering & holds
         first = then()
         waiting, self.active = self.active, entering & ~holds
@@ -255,6 +270,8 @@ class _Threads:
     # Collectives
 
     def require_together(self, count):
+        if self.block_size % count:
+            raise Unspecified("a warp is not whole")
         groups = self.active.reshape(-1, count)
         if (groups.any(axis=1) != groups.all(axis=1)).any():
             raise Unspecified("only some threads reach a collective")
@@ -275,6 +292,44 @@ class _Threads:
         self.require_together(count)
         votes = np.broadcast_to(self.known(condition), self.active.shape).reshape(-1, count)
         return certain(np.repeat(combine(votes), count), dtype)
+
+    # Helpers, PTX and Triton
+
+    def inline(self, function, args):
+        """As Python calls it. A program uses no name twice, so the helper needs no scope."""
+        params = (param.arg for param in function.args.args)
+        self.names |= dict(zip(params, list(map(self.expression, args)), strict=True))
+        *statements, last = function.body
+        self.block(statements)
+        return self.value(last.value)
+
+    def ptx(self, opcode, args, keywords):
+        def execute():
+            if opcode.startswith("st."):
+                self.store(args[0].args[0], self.value(args[1]))
+            elif opcode.startswith("ld."):
+                self.assign(args[0], self.load(args[1].args[0]))
+            else:
+                self.assign(args[0], foreign_reference.execute(opcode, *map(self.value, args[1:])))
+
+        self.branch(keywords.get("pred", ast.Constant(1)), execute, lambda: None)
+
+    def thread_call(self, name, args):
+        match name, *args:
+            case "fetch_add", address, operand:
+                return self.update("atomic_add", address, operand)
+            case "exchange", ast.Call(args=[element]), operand:
+                value, old = self.value(operand), self.load(element)
+                self.store(element, value)
+                return old
+            case "inline_ptx", a, _, text, _ if foreign_reference.NEIGHBOUR in text.value:
+                return self.shuffle("gpu_warp_shuffle_xor", self.value(a), 1, _WARP)
+            case "inline_ptx", _, b, text, _ if foreign_reference.LANE in text.value:
+                lane = certain(self.numbers % self.block_size % _WARP, "uint32")
+                return reference.operate(self.rules, np.add, lane, self.value(b))
+            case "inline_ptx", a, b, _, _:
+                return self.operate(np.bitwise_xor, a, b)
+        return foreign_reference.compute(self.rules, name, *map(self.value, args))
 
     # Expressions
 
@@ -316,6 +371,10 @@ class _Threads:
             case ast.Compare(ops=[op], left=left, comparators=[right]):
                 ufunc = _COMPARISONS[type(op)]
                 return reference.compare(self.rules, ufunc, *self.operands(left, right))
+            case ast.Call(func=ast.Name(id="thread_call"), args=[callee, *args]):
+                return self.thread_call(callee.attr, args)
+            case ast.Call(func=ast.Name(id=name)):
+                return self.inline(self.names[name], node.args)
             case ast.Call(func=ast.Attribute(attr=name)):
                 return self.call(name, *node.args, *(keyword.value for keyword in node.keywords))
         raise NotImplementedError(ast.unparse(node))
@@ -373,7 +432,7 @@ class _Threads:
             case ["gpu_thread_return"]:
                 return self.stop()
             case "assume", condition:
-                if not self.among_active(self.known(condition)).all():
+                if self.rules.as_cpp and not self.among_active(self.known(condition)).all():
                     raise Unspecified("an assumption is false")
                 return None
             case _, number:

@@ -3,19 +3,21 @@
 import collections
 import contextlib
 import functools
+import importlib.util
 import itertools
+import os
 import re
+import tempfile
 import warnings
+from pathlib import Path
 from unittest import mock
 
 import harness
 import numpy as np
 import torch
-import tvm_tirx
-from tvm_tirx.script import tirx as T
 
 import tirx_triton
-from fuzz import interpreter
+from fuzz import apache_tvm, interpreter
 from fuzz.memory import View
 from fuzz.reference import Doubt, Unspecified, dtype_of
 from tirx_triton import driver
@@ -25,16 +27,37 @@ from tirx_triton.ir import printer
 from tirx_triton.passes import variants
 from tirx_triton.passes.specialise import proposal
 
+_IMPORTS = """\
+from fuzz import callees
+from tirx_triton import thread_call
+from {}.script import tirx as T
+
+"""
+# Stock's simplifier and parser give these other values, and it cannot call Triton.
+_BEYOND_STOCK = {"nested expressions", "tuple assignment", "T.inline", "Triton call"}
+
 
 class Difference(AssertionError):
     pass
 
 
-def parse(source):
-    declarations, decorator, function = source.partition("@T.function")
-    names = {"T": T}
-    exec(declarations, names)
-    return tvm_tirx.script.from_source(decorator + function, extra_vars=names)
+def text_of(program):
+    """The program as a Python module."""
+    if program.apache_tvm:
+        return _IMPORTS.format("tvm") + apache_tvm.respelt(program.source)
+    return _IMPORTS.format("tvm_tirx") + program.source
+
+
+@contextlib.contextmanager
+def _parsed(program):
+    """From a file, as a user's function is, since the compiler reads the source too."""
+    with tempfile.TemporaryDirectory(prefix="fuzz") as folder:
+        path = Path(folder, "program.py")
+        path.write_text(text_of(program))
+        spec = importlib.util.spec_from_file_location("program", path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        yield module.program
 
 
 def _compile(function, **options):
@@ -136,21 +159,30 @@ def _kind_of_variant(kernel, call):
     return re.search(r"\w+ (variant|kernel)", remarks)[0]
 
 
-def check(program):
-    """Raise if we are wrong. Returns counts of what was checked."""
+@contextlib.contextmanager
+def compiler(program):
+    """Gives a function that compiles the program, with the optimiser or without."""
     threshold = 0 if program.fills_the_gpu else variants.FULL_GRID_THREADS
+    flags = interpreter.nvrtc_flags(program.source)
     with (
         mock.patch.object(variants, "FULL_GRID_THREADS", threshold),
+        mock.patch.dict(os.environ, apache_tvm.environment(flags) if program.apache_tvm else {}),
         _once(proposal, "Search", lambda kernel: kernel.name),
         _once(driver, "to_binary", lambda kernel: (printer.to_text(kernel), kernel.unaliased)),
         _recompiling(program.recompilation),
+        _parsed(program) as function,
     ):
-        return _check(program)
+        yield lambda optimize: _compile(function, optimize=optimize)
 
 
-def _check(program):
-    function, as_written = parse(program.source), None
-    kernel = _compile(function, optimize=program.optimize)
+def check(program):
+    """Raise if we are wrong. Returns counts of what was checked."""
+    with compiler(program) as compile:
+        return check_kernels(program, compile)
+
+
+def check_kernels(program, kernel_for):
+    kernel, as_written = kernel_for(program.optimize), None
     if "does not compile" in (remarks := kernel.asm["remarks"]):
         raise RuntimeError(remarks)
     counts = collections.Counter(calls=len(program.calls))
@@ -163,7 +195,7 @@ def _check(program):
         # Where NumPy has settled every element, a second compilation would only cost time.
         is_in_doubt = program.family != "cooperative" or (expected.doubt == Doubt.ANY).any()
         if kind.endswith("variant") and is_in_doubt:
-            as_written = as_written or _compile(function, optimize=False)
+            as_written = as_written or kernel_for(False)
             other = _after(functools.partial(harness.run, as_written), call)
             doubt = np.minimum(expected.doubt, Doubt.WHICH_NAN)
             _compare(call, actual, other, doubt, "optimize=False")
@@ -173,7 +205,8 @@ def _check(program):
 
 def ask_stock(program):
     """How stock fares against NumPy where C++ defines the result, and what it got wrong."""
-    function = parse(program.source)
+    if program.apache_tvm or program.features & _BEYOND_STOCK:
+        return "stock is not asked", ""
     # Stock's pointers are `__restrict__`, and only the first call's tensors never overlap.
     call, _ = program.calls[0]
     try:
@@ -182,7 +215,8 @@ def ask_stock(program):
         return "C++ leaves it open", ""
     try:
         flags = interpreter.nvrtc_flags(program.source)
-        actual = _after(functools.partial(harness.run_stock, function, flags=flags), call)
+        with _parsed(program) as function:
+            actual = _after(functools.partial(harness.run_stock, function, flags=flags), call)
         _compare(call, actual, expected.data, expected.doubt, "NumPy")
     except Difference as difference:
         return "stock differs from NumPy", str(difference)

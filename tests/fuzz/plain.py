@@ -21,6 +21,9 @@ class Plain(Placement):
         kinds += [self.divide, self.accumulate, self.write_and_read, self.own_row, self.own_row]
         for _ in range(self.pick(0, 1, 1, 2, 2, 3)):
             self.pick(*kinds, *kinds, self.local_array, self.scatter, self.assume_loaded)()
+        for kind in self.extras:
+            kind()
+            self.store_unread()
         dtype = self.pick(*self.dtypes)
         self.define(dtype, self.value(dtype))
         self.store_unread()
@@ -39,6 +42,9 @@ class Plain(Placement):
             shape, at = ["2", *shape], [self.pick("0", "1"), *at]
         self.elements.append((dtype, f"{self.tensor(dtype, shape)}[{', '.join(at)}]"))
         return self.elements[-1][1]
+
+    def own(self, dtype):
+        return self.element(dtype)
 
     def load(self, dtype):
         if self.chance(0.55):
@@ -156,8 +162,9 @@ class Plain(Placement):
         """The result is stored, or decides a branch, or is an index."""
         self.features.add("integer chain")
         loaded = [self.load(self.index_dtype)] if self.chance(0.15) else []
-        chain = Chain(self, [self.flat, *self.at, *loaded], ["p", "q", "d", *self.shape])
         dtype, use = self.dtypes[0], self.pick("value", "value", "branch", "index")
+        indices, sizes = [self.flat, *self.at, *loaded], ["p", "q", "d", *self.shape]
+        chain = Chain(self, indices, sizes, is_index=use == "index")
         if use == "value":
             self.line(f"{self.element(chain.dtype)} = {chain.value}")
         elif use == "branch":

@@ -15,6 +15,7 @@ from fuzz.rows import Rows
 FAMILIES = {"cooperative": Cooperative, "plain": Plain, "rows": Rows}
 _MIXTURE = ["rows", *["cooperative", "plain", "cooperative"] * 13]  # the dearer, the rarer
 _ATTEMPTS = 4
+_FACTS = {"overlap", "assumption before a collective"}  # that some call breaks
 
 
 class Program(NamedTuple):
@@ -25,13 +26,17 @@ class Program(NamedTuple):
     recompilation: int | None  # which way of compiling a kernel that spills is forced
     optimize: bool = True
     fills_the_gpu: bool = True  # so the optimiser is told, which decides the variants that it picks
+    apache_tvm: bool = False  # it is respelt for that distribution
+
+    def expected(self, call):
+        return interpreter.run(self.source, call, apache_tvm=self.apache_tvm)
 
 
 def family_of(seed):
     return _MIXTURE[seed % len(_MIXTURE)]
 
 
-def generate(seed):
+def generate(seed, apache_tvm=False):
     """Programs and calls that prove nothing are drawn again."""
     rng, numbers = random.Random(seed), np.random.default_rng(seed)
     family = family_of(seed)
@@ -42,12 +47,13 @@ def generate(seed):
             for _ in range(_ATTEMPTS):
                 call = writer.call(numbers, number)
                 with contextlib.suppress(Unspecified):
-                    calls.append((call, interpreter.run(source, call)))
+                    calls.append((call, interpreter.run(source, call, apache_tvm=apache_tvm)))
                     break
             if not calls:
                 break
         if calls:
             features, recompilation = writer.features, writer.recompilation
             # A cooperative kernel whose tensors never overlap would only ever run as a variant.
-            optimize = family != "cooperative" or "overlap" in features or rng.random() < 0.3
-            return Program(family, source, calls, features, recompilation, optimize, seed % 3 > 0)
+            optimize = family != "cooperative" or rng.random() < 0.3 or bool(features & _FACTS)
+            settings = recompilation, optimize, seed % 3 > 0, apache_tvm
+            return Program(family, source, calls, features, *settings)

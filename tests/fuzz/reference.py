@@ -37,6 +37,8 @@ class Rules(NamedTuple):
     fmad: bool = True
     as_cpp: bool = False  # leave open what only we define, so that stock can be held to the rest
     in_vector: bool = False
+    in_callee: bool = False  # Triton may compute bfloat16 in float32
+    apache_tvm: bool = False
 
 
 @functools.cache
@@ -115,7 +117,7 @@ def _is_tiny(data):
 
 def _may_flush(rules, dtype, *arrays):
     """Fast math flushes float32's denormals, but not where the compiler drops the instruction."""
-    if rules.fast_math and dtype == "float32":
+    if rules.fast_math and (dtype == "float32" or (dtype == "bfloat16" and rules.in_callee)):
         return functools.reduce(np.logical_or, map(_is_tiny, arrays))
     return False
 
@@ -152,13 +154,18 @@ def compare(rules, ufunc, a, b):
 
 def _float_operation(rules, ufunc, operands):
     dtype, wide = operands[0].dtype, [operand.data.astype("f8") for operand in operands]
+    if rules.apache_tvm and ufunc in (np.minimum, np.maximum):  # NaN does not propagate there
+        if dtype in ("float16", "bfloat16"):
+            wins = compare(rules, np.less if ufunc is np.minimum else np.greater, *operands)
+            return select(wins, *operands)
+        ufunc = np.fmin if ufunc is np.minimum else np.fmax
     exact = ufunc(*wide)
     data = cast(exact, dtype)
     is_open = _may_flush(rules, dtype, exact, *wide)
     if ufunc is np.multiply and rules.fmad:  # it may be fused into a sum, and so not be rounded
         is_short = (wide[0] == wide[0].astype("f4")) & (wide[1] == wide[1].astype("f4"))
         is_open = is_open | ~(is_short & (data.astype("f8") == exact))
-    elif ufunc in (np.minimum, np.maximum):  # either zero may win
+    elif ufunc in (np.minimum, np.maximum, np.fmin, np.fmax):  # either zero may win
         is_open = is_open | ((wide[0] == wide[1]) & (np.signbit(wide[0]) != np.signbit(wide[1])))
     elif ufunc in (np.divide, np.sqrt) and dtype != "float64":
         is_open = is_open | rules.fast_math | (dtype != "float32")

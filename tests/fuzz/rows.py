@@ -16,6 +16,9 @@ class Rows(Plain):
         self.line('t = T.cuda.thread_idx("x")')
         combine = self.pick("{} + {}", "T.max({}, {})")
         total = self.define(dtype, self.literal(dtype, ordinary=True))
+        if self.chance(0.5):
+            starts = self.tensor(self.index_dtype, [str(threads)], below="13", factor=4)
+            total = self.assumed_sum(dtype, f"{starts}[t]", self.tensor(dtype, ["16"]))
         with self.along_the_row(threads):
             self.elements = []
             term = self.define(dtype, self.load(dtype), mutable=False)

@@ -3,7 +3,7 @@
 import ast
 import copy
 
-from fuzz import interpreter, judge
+from fuzz import judge
 from fuzz.reference import Unspecified
 
 
@@ -38,11 +38,12 @@ def shrink(program):
     error = _failure(program)
     while error:
         for source in _smaller(program.source):
+            candidate = program._replace(source=source)
             try:
-                calls = [(call, interpreter.run(source, call)) for call, _ in program.calls]
+                calls = [(call, candidate.expected(call)) for call, _ in program.calls]
             except (Unspecified, LookupError):  # such as a variable whose definition is gone
                 continue
-            candidate = program._replace(source=source, calls=calls)
+            candidate = candidate._replace(calls=calls)
             if type(other := _failure(candidate)) is type(error):
                 program, error = candidate, other
                 break

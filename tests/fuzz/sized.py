@@ -9,9 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fuzz.calls import Arena, Call, numbers
+from fuzz.foreign_reference import NEIGHBOUR
 from fuzz.memory import compact_strides
 from fuzz.reference import dtype_of
-from fuzz.writer import DTYPES, FLAGS, Writer
+from fuzz.statements import Statements
+from fuzz.writer import DTYPES, FLAGS
 
 _FACTS = ["sizes", "sizes", "strides", "alignment", "overlap", "overlap", "signs"]
 
@@ -26,11 +28,11 @@ class Parameter(NamedTuple):
     is_counter: bool = False  # for atomics, which would nearly always race with an overlap
 
 
-class Sized(Writer):
+class Sized(Statements):
     calls = 5
 
     def __init__(self, rng):
-        common = ["float32", "float32", "float16", "bfloat16", "int32"]
+        common = ["float32", "float32", "float16", "bfloat16", "int32", "float64"]
         dtypes = [rng.choice(common), *rng.sample(DTYPES, rng.choice([0, 0, 1, 1, 2]))]
         super().__init__(rng, dtypes)
         self.index_dtype = self.pick("int32", "int32", "int32", "int64")
@@ -48,6 +50,8 @@ class Sized(Writer):
         for dtype in self.dtypes[1:]:
             self.define(dtype, self.literal(dtype, ordinary=True))
         self.define(self.dtypes[0], f'T.cast(alpha, "{self.dtypes[0]}")')
+        if self.callee in self.extras and self.chance(0.3):  # before any guard parts the warp
+            self.inline_ptx(NEIGHBOUR, first='T.cast(T.cuda.thread_idx("x"), "uint32")')
         if self.chance(0.8):
             self.mutable.clear()  # or else values are carried from one element to the next
         self.kernel()
@@ -101,7 +105,8 @@ class Sized(Writer):
             strides = self.draw_strides(tensor, shape, "strides" in broken)
             sizes |= dict(zip(tensor.strides or (), strides, strict=False))
             if tensor.below:
-                indices = np.arange(0, max(eval(tensor.below, {}, sizes), 1), tensor.factor)
+                factor = tensor.factor if number % 2 == 0 else 1  # or an assumption is false
+                indices = np.arange(0, max(eval(tensor.below, {}, sizes), 1), factor)
                 values = functools.partial(rng.choice, indices)
             else:
                 values = functools.partial(numbers, rng, tensor.dtype, tame=number == 0)

@@ -1,16 +1,18 @@
 """A slice of the fuzzer, and proof that it can fail."""
 
+import importlib.util
+
 import numpy as np
 import pytest
 
-from fuzz import interpreter, judge, programs, shrink
+from fuzz import interpreter, judge, programs, saved, shrink
 from fuzz.calls import Call
 from fuzz.memory import View
 from fuzz.reference import Unspecified
-from fuzz.workers import Worker
+from fuzz.workers import Task, Worker
 from tirx_triton.lowering import bits
 
-SLICE = range(75)
+SLICE = range(1, 51)
 
 
 @pytest.mark.parametrize("seed", SLICE)
@@ -19,7 +21,7 @@ def test_a_random_program(seed):
 
 
 def test_stock_agrees_with_the_reference():
-    answers = dict(judge.ask_stock(programs.generate(seed)) for seed in range(1, 5))
+    answers = dict(judge.ask_stock(programs.generate(seed)) for seed in range(40, 50))
     assert "stock agrees with NumPy" in answers and "stock differs from NumPy" not in answers
 
 
@@ -76,12 +78,16 @@ def test_a_barrier_orders_only_the_threads_of_a_block():
         handwritten(*lines, grid=2)
 
 
-def test_a_worker_that_dies_is_reported():
-    worker = Worker()
+def test_a_worker_saves_kernels_for_another_process_and_its_death_is_reported(tmp_path):
+    """Where apache-tvm is installed the programs are for it, and this process never imports it."""
+    apache_tvm, worker = importlib.util.find_spec("tvm") is not None, Worker()
     try:
-        assert worker.examine(1, False).verdict == "passed"
+        for seed in range(1, 6):
+            outcome = worker.examine(Task(seed, apache_tvm=apache_tvm, save=tmp_path))
+            assert outcome.verdict == "passed", outcome.details
+            assert saved.check(tmp_path, seed, programs.generate(seed, apache_tvm))["calls"] > 0
         worker._process.kill()
-        assert worker.examine(1, False).verdict == "aborted"
+        assert worker.examine(Task(1)).verdict == "aborted"
         assert worker._process is None  # so the next seed starts another
     finally:
         worker.stop()

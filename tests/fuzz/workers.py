@@ -20,19 +20,31 @@ class Outcome(NamedTuple):
     details: str = ""
 
 
-def examine(seed, with_stock):
-    from fuzz import judge  # which asks for the GPU
+class Task(NamedTuple):
+    seed: int
+    with_stock: bool = False
+    apache_tvm: bool = False  # the same for all the tasks of a worker
+    save: str | None = None  # a folder for the kernels, which are then not run
+    load: str | None = None  # a folder of kernels to run
+
+
+def examine(task):
+    from fuzz import judge, saved  # which ask for the GPU
 
     verdict, counts, details = "passed", collections.Counter(), ""
     try:
-        program = programs.generate(seed)
+        program = programs.generate(task.seed, task.apache_tvm)
         counts.update([f"{program.family} programs", *(f"with {f}" for f in program.features)])
-        counts.update(judge.check(program))
+        if task.save:
+            saved.save(task.save, task.seed, program)
+        else:
+            load = task.load
+            counts.update(saved.check(load, task.seed, program) if load else judge.check(program))
     except judge.Difference as difference:
         verdict, details = "differed", str(difference)
     except Exception:
         return Outcome("raised", counts, traceback.format_exc(limit=-3))
-    if with_stock or verdict != "passed":
+    if task.with_stock or verdict != "passed":
         answer, reason = judge.ask_stock(program)
         counts[answer] += 1
         if reason or details:
@@ -44,12 +56,13 @@ def _serve(connection):
     import torch
 
     importlib.import_module("fuzz.judge")
+    importlib.import_module("fuzz.callees")
     torch.set_num_threads(1)
     gc.freeze()  # or each collection would walk all of PyTorch
     gc.set_threshold(50_000)
     connection.send("ready")
     while True:
-        connection.send(examine(*connection.recv()))
+        connection.send(examine(connection.recv()))
 
 
 class Worker:
@@ -65,12 +78,12 @@ class Worker:
         theirs.close()
         self._connection.recv()  # a process that cannot start ends the campaign
 
-    def examine(self, seed, with_stock):
+    def examine(self, task):
         if self._process is None:
             self._start()
         outcome = Outcome("hung", collections.Counter())
         try:
-            self._connection.send((seed, with_stock))
+            self._connection.send(task)
             if self._connection.poll(_PATIENCE):
                 outcome = self._connection.recv()
         except (EOFError, ConnectionError):

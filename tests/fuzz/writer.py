@@ -1,7 +1,7 @@
 """Writes TIRx source: blocks, typed variables and random expressions of them.
 
-Both backends share TIRx's simplifier, which reassociates floats and takes integers never to wrap.
-So an operand is a variable or a constant, except in the forms whose value that cannot change.
+Most programs nest their expressions, which TIRx's simplifier must leave as they are. The others
+hold each step in a variable, so that stock, whose simplifier changes values, can run them too.
 """
 
 import contextlib
@@ -28,6 +28,12 @@ class Writer:
         self.lines = []
         self.features = set()  # for the campaign's counts
         self.recompilation = None
+        self.helpers = []  # the lines of the functions before the program
+        self.nests = self.chance(0.7)
+        if self.nests:
+            self.features.add("nested expressions")
+        self._depth = 0
+        self._in_helper = False
         self.unread = {}  # the type of each variable whose latest value nothing has used
         self.mutable = set()
         self._scopes = [{}]
@@ -43,7 +49,13 @@ class Writer:
         entry = f"launch=T.cuda.LaunchConfig(grid={grid}, block={block}){attributes}"
         if flags is not None:
             entry += f", backend_config={ {'cuda': {'nvrtc': flags}} }"
-        head = ["@T.function", "def program(", *(f"    {text}," for text in parameters), "):"]
+        head = [
+            *self.helpers,
+            "@T.function",
+            "def program(",
+            *(f"    {text}," for text in parameters),
+            "):",
+        ]
         return "\n".join([*head, f"    T.device_entry({entry})", *self.lines, ""])
 
     # Statements
@@ -58,6 +70,17 @@ class Writer:
         yield
         for name in self._scopes.pop():
             self.unread.pop(name, None)
+
+    @contextlib.contextmanager
+    def inline_function(self, header, params):
+        """Write a helper, which sees only its parameters."""
+        outer = self.lines, self._scopes, self.unread
+        self.lines, self._scopes, self.unread = ["@T.inline", f"{header}:"], [dict(params)], {}
+        self._in_helper = True
+        yield
+        self._in_helper = False
+        self.helpers += self.lines
+        self.lines, self._scopes, self.unread = outer
 
     def name(self, prefix):
         self._count += 1
@@ -110,23 +133,53 @@ class Writer:
     def hidden(self, dtype):
         """Any constant, or a choice of two, where LLVM sees it and TIRx does not."""
         value = self.literal(dtype)
-        if self.chance(0.6):
+        if dtype == "float64" and self.nests and self.chance(0.3):
+            value = self.python_float()
+        elif self.chance(0.6):
             other = self.literal(dtype) if self.chance(0.7) else self.variable(dtype)
-            if {value, other} == {f"T.{dtype}(0.0)", f"T.{dtype}(-0.0)"}:  # equal, to TIRx
+            if not self.nests and {value, other} == {f"T.{dtype}(0.0)", f"T.{dtype}(-0.0)"}:
                 other = self.define(dtype, other)
+            if "float" in dtype and self.nests and self.chance(0.2):
+                value, other = self.rng.sample([f"T.{dtype}(0.0)", f"T.{dtype}(-0.0)"], 2)
             value = f"T.Select({self.comparison()}, {value}, {other})"
         name = self.define(dtype, value)
         del self.unread[name]
         return name
 
+    def python_float(self):
+        self.features.add("Python float")
+        return repr(self.pick(0.1, math.pi, 1 / 3, -1e-7, 1 + 2.0**-30, 16777217.0, 1e-30))
+
+    def constant(self, dtype):
+        """For arithmetic. TIRx's parser folds a zero or an infinity away before we see it."""
+        if self.nests and dtype in ("float32", "float64") and self.chance(0.5):
+            return self.python_float()
+        text = self.literal(dtype, ordinary=not self.nests or self.chance(0.5))
+        number = text.partition("(")[2][:-1]
+        return self.constant(dtype) if number in ("0", "0.0", "-0.0") or "'" in number else text
+
     def operand(self, dtype):
-        return self.hidden(dtype) if self.chance(0.2) else self.variable(dtype)
+        if self.nests and self._depth < 2 and self.chance(0.35):
+            return self.nested(dtype)
+        return self.hidden(dtype) if self._depth < 3 and self.chance(0.2) else self.variable(dtype)
+
+    def nested(self, dtype):
+        """C computes on narrow integers as int32, so their arithmetic is stored at each step."""
+        self._depth += 1
+        if dtype in INTEGERS and not self._in_helper and self.chance(0.15):
+            text = f'T.cast(T.cuda.thread_idx("x"), "{dtype}")'  # whose range TIRx knows
+        elif dtype in INTEGERS and bits_of(dtype) < 32:
+            text = self.pick(self._cast, self._cast, self._selection)(dtype)
+        else:
+            text = f"({self.value(dtype)})"
+        self._depth -= 1
+        return text
 
     def operands(self, dtype):
         """Two operands, of which one may be a literal."""
         pair = [self.operand(dtype), self.operand(dtype)]
-        if self.chance(0.2) or pair[0] == pair[1]:
-            pair[self.pick(0, 1, 1)] = self.literal(dtype, ordinary=True)
+        if self.chance(0.2) or (pair[0] == pair[1] and not self.nests):
+            pair[self.pick(0, 1, 1)] = self.constant(dtype)
         return pair
 
     # Expressions
@@ -136,8 +189,11 @@ class Writer:
         if dtype == "bool":
             return self.variable(dtype)
         left, right = self.variable(dtype), self.variable(dtype)
-        if left == right or self.chance(0.3):
-            right = self.literal(dtype, ordinary=True)
+        if self.nests and self._depth < 2 and self.chance(0.4):
+            left = self.nested(dtype)
+        if (left == right and not self.nests) or self.chance(0.3):
+            right = self.literal(dtype, ordinary=not self.nests or self.chance(0.3))
+            right = f"T.{dtype}(0)" if self.nests and self.chance(0.3) else right
         return f"{left} {self.pick('<', '<=', '>', '>=', '==', '!=')} {right}"
 
     def value(self, dtype):
@@ -152,7 +208,17 @@ class Writer:
 
     def _cast(self, dtype):
         sources = [source for source in self.dtypes if source != dtype] or [dtype]
-        return f'T.cast({self.operand(self.pick(*sources))}, "{dtype}")'
+        value = self.operand(self.pick(*sources))
+        if self.nests and dtype in INTEGERS and self.chance(0.4):
+            value = self._through_another_integer(dtype, value)
+        return f'T.cast({value}, "{dtype}")'
+
+    def _through_another_integer(self, dtype, value):
+        """One of the other sign, or a word whose sum may wrap before it is extended."""
+        if self.chance(0.5):
+            return f'T.cast({value}, "{dtype[1:] if dtype[0] == "u" else "u" + dtype}")'
+        word = self.pick("int32", "int32", "uint32")
+        return f'T.cast({value}, "{word}") {self.pick(*"+-*")} {self.constant(word)}'
 
     def _reinterpretation(self, dtype):
         sources = [other for other in self.dtypes if bits_of(other) == bits_of(dtype)]
@@ -165,8 +231,8 @@ class Writer:
         return f"T.Select({self.comparison()}, {self.operand(dtype)}, {self.operand(dtype)})"
 
     def _logic(self, dtype):
-        if self.chance(0.2):  # not of a comparison, which TIRx turns round as if there were no NaN
-            return f"not {self.variable(dtype)}"
+        if self.chance(0.3):
+            return f"not ({self.comparison() if self.nests else self.variable(dtype)})"
         form = self.pick("{}", "{}", "({}) and ({})", "({}) or ({})")
         return form.format(self.comparison(), self.comparison())
 
@@ -185,12 +251,18 @@ class Writer:
             return f"({inner}) {second} {self.operand(dtype)}"
         forms = [f"{{}} {sign} {{}}" for sign in "+ - * + * & | ^ // %".split()]
         forms += [f"T.{name}({{}}, {{}})" for name in ("min", "max", "truncdiv", "truncmod")]
-        return self.pick(*forms).format(*self.operands(dtype))
+        form, (left, right) = self.pick(*forms), self.operands(dtype)
+        if any(sign in form for sign in ("//", "%", "trunc")) and right.endswith(")"):
+            right = self.pick(self.variable, self.constant)(dtype)  # TIRx refuses a known zero
+            left = self.variable(dtype) if left.startswith(f"T.{dtype}(") else left
+        return form.format(left, right)
 
     def _float(self, dtype):
         if self.chance(0.2):
             name = self.pick("abs", "abs", "floor", "ceil", "sqrt")
             return f"T.{name}({self.operand(dtype)})"
+        if self.nests and self.chance(0.1):
+            return f"-{self.operand(dtype)}"
         if self.chance(0.25):
             product = " * ".join([self.variable(dtype), self.operand(dtype)])
             return f"{product} {self.pick('+', '-')} {self.operand(dtype)}"
