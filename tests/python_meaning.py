@@ -57,6 +57,29 @@ def add_to_first(r, value):
     r[0] = r[0] + value
 
 @T.inline
+def through_identities(r, value):
+    r[0] = T.cast(value, "float32") + 1.0
+    r[1] = value * 1.0
+    r[2] = value
+
+@T.inline
+def after_a_branch(r, ok, value):
+    r[0] = 1.0
+    if ok:
+        r[1] = 2.0
+    for k in range(2):
+        r[k] = r[k] + 1.0
+    r[2] = value
+
+@T.inline
+def add_square(r, value):
+    r[0] = r[0] + value * value
+
+@T.inline
+def ignore(r, value):
+    r[0] = 1.0
+
+@T.inline
 def with_pair(r, pair):
     r[0] = pair[1]
     r[1] = pair[0]
@@ -96,6 +119,28 @@ AGREE = {
     "by keyword": "rotate(x, b=x[0], a=x[1])",
     "an argument in a helper's loop": "spread(x, x[1])",
     "an argument that is passed on": "through(x, x[3] + x[0])",
+    "an argument that the parser hands back": "through_identities(x, x[0] + x[1])",
+    "an argument after a branch and a loop": "after_a_branch(x, n > 0, x[0])",
+    "a counter that the parser hands back": """
+        for i in range(n):
+            x[0] = x[0] + 1.0
+            y[0] = x[i + 0]""",
+    "a break in an unrolled loop": """
+        for i in range(3):
+            for j in T.unroll(2):
+                if x[j] > 0.0:
+                    break
+            y[i] = 5.0""",
+    "a break in a loop of one iteration": """
+        for i in range(3):
+            for j in range(n - n + 1):
+                if x[j] > 0.0:
+                    continue
+                y[3] = 1.0
+            for j in range(1):
+                if x[j] > 0.0:
+                    break
+            y[i] = 5.0""",
     "a call in a loop": """
         for i in range(3):
             rotate(x, x[i], x[0])""",
@@ -120,6 +165,7 @@ AGREE = {
         d[1] = 0.1
         d[2] = d[2] + (0.1 if n > 0 else 0.2)
         d[3] = T.max(d[3] * 0, 0.7)""",
+    "a double in an argument that is used twice": "add_square(d, d[1] * 0.1)",
     "a double from an integer": """
         for i in range(4):
             d[i] = d[i] * ((i + 0.5) * 0.1)""",
@@ -247,6 +293,8 @@ REFUSED_IN_STANDALONE = {
     "a nonlocal": """
         for i in range(4):
             y[i] = ticket()""",
+    "an atomic that a helper ignores": """
+        ignore(x, T.cuda.atomic_add(y.ptr_to([0]), 1.0))  # refused""",
     "a tuple of elements that change": """
         pair = (x[0], x[1])  # refused
         x[0] = pair[1]
@@ -302,6 +350,9 @@ _AS_PYTHON = types.SimpleNamespace(
     sqrt=math.sqrt,
     pow=pow,
     alloc_local=np.zeros,
+    cast=lambda value, _: value,
+    min=min,
+    unroll=range,
 )
 
 

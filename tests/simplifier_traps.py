@@ -50,6 +50,8 @@ OF_INTEGERS = [
     "T.cast(T.cast(k[1] + k[7], 'int64') >> T.int64(32), 'int32')",
     "1 if u[2] * T.uint32(2) < u[2] else 0",
     "1 if u[3] + T.uint32(3) == T.uint32(0) else 0",
+    "1 if k[2] == T.int32(-(2**31)) else 0",
+    "1 if k[2] <= T.int32(-(2**31)) else 0",
     "hashed % 3",
 ]
 _HEADS = {
@@ -70,7 +72,7 @@ def f({parameters}):
 
 
 class _AsNumpy:
-    float32, uint32, int64, abs, max = np.float32, np.uint32, np.int64, abs, max
+    float32, int32, uint32, int64, abs, max = np.float32, np.int32, np.uint32, np.int64, abs, max
 
     def cast(value, dtype):
         return np.asarray(value).astype(dtype)[()]

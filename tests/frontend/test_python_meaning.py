@@ -61,6 +61,23 @@ def test_an_atomic_happens_once():
     assert counter.item() == 7 and out.tolist() == [4, 4, 5, 5, 4, 5, 106, 7]
 
 
+def test_atomics_among_the_arguments_run_once_and_in_order():
+    @T.inline
+    def backwards(out, first, second):
+        doubled: T.int32 = 2 * second
+        out[0], out[1], out[2] = doubled, second, first
+
+    @T.function
+    def tickets(counter: T.Tensor((1,), "int32"), out: T.Tensor((3,), "int32")):
+        T.device_entry(launch=Config(grid=1, block=1))
+        place = counter.ptr_to([0])
+        backwards(out, T.cuda.atomic_add(place, 1), T.cuda.atomic_add(place, 10))
+
+    counter, out = torch.tensor([4], dtype=torch.int32), torch.zeros(3, dtype=torch.int32)
+    harness.run(tickets, counter, out)
+    assert counter.item() == 15 and out.tolist() == [10, 5, 4]
+
+
 def test_every_lane_computes_an_argument_that_one_uses():
     @T.function
     def total(out: T.Tensor((1,), "int32")):

@@ -16,6 +16,8 @@ from tirx_triton.frontend.nodes import kind_of, op_of
 from tirx_triton.frontend.reader import Reader
 
 _BARRIER = "tvm_storage_sync"
+_EXITS = ("break_loop", "continue_loop")
+_HAS_EXIT = "tirx_triton.has_exit"
 
 
 def run(module: Any, target: Any, pipeline: str, make_shield: Callable[[], Any]) -> Any:
@@ -24,8 +26,41 @@ def run(module: Any, target: Any, pipeline: str, make_shield: Callable[[], Any])
     choose_entry = tirx.transform.AnnotateEntryFunc()
     skipped = [choose_entry.info.name]
     with pipelines.context_without(PassContext.current(), skipped, {}, make_shield()), target:
-        module = choose_entry(tirx.transform.BindTarget(target)(module))
+        module = choose_entry(tirx.transform.BindTarget(target)(_with_loops_kept(module)))
         return _run_default(module) if pipeline == pipelines.DEFAULT else _run(pipeline, module)
+
+
+def _with_loops_kept(module: Any) -> Any:
+    """The passes unroll a loop, or drop one of one iteration, even if it has a `break`.
+
+    That would then leave the loop around it. They do neither to a serial loop with an annotation.
+    """
+
+    def kept(loop: Any) -> Any:
+        if not _has_exit(loop.body):
+            return loop
+        key = "tirx.pragma_unroll" if loop.kind == tirx.ForKind.UNROLLED else _HAS_EXIT
+        kind = tirx.ForKind.SERIAL if loop.kind == tirx.ForKind.UNROLLED else loop.kind
+        fields = (loop.loop_var, loop.min, loop.extent, kind, loop.body, loop.thread_binding)
+        return tirx.For(*fields, {**loop.annotations, key: True}, loop.step, loop.span)
+
+    result = module.clone()
+    for name, function in module.functions.items():
+        if _has_exit(function.body, nested=True):
+            result[name] = tvm_ffi.structural_map(function, (tirx.For, kept))
+    return result
+
+
+def _has_exit(body: Any, *, nested: bool = False) -> bool:
+    """Whether it has a `break` or a `continue`, outside its own loops unless `nested`."""
+    found = []
+    rules = [
+        ((tirx.Break, tirx.Continue), lambda node, _: found.append(node)),
+        (tvm.ir.Call, lambda call, _: found.append(call) if op_of(call) in _EXITS else None),
+    ]
+    loops = [] if nested else [((tirx.For, tirx.While), lambda *_: None)]
+    tvm_ffi.structural_visit(body, [*rules, *loops])
+    return bool(found)
 
 
 def _run_default(module: Any) -> Any:

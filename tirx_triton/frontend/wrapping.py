@@ -160,6 +160,8 @@ class Wrapping:
     def is_misjudged_in(self, user: Any, operand: Any) -> bool:
         """Whether the simplifier could rewrite `user` as if `operand` had not wrapped."""
         facts, kind = self._of(operand), kind_of(user)
+        if facts.low == facts.high == -(2**31) and kind in ("EQ", "NE", "LE", "GE"):
+            return True  # apache-tvm finds that nothing equals the lowest int32
         if not facts.may_wrap or kind in ("LShift", "BitwiseNot"):
             return False
         if kind == "FloorMod" and _is_power_of_two(user.b):

@@ -16,7 +16,7 @@ import ast
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,15 +38,23 @@ class _Early:
     span: Span
     birth: Step  # the first statement that was emitted after it
     is_held: bool  # in a Python object, from an earlier statement of the source
+    calls: Sequence[Span] = ()  # that inlined the function in which it was written
     uses: list[Step] = field(default_factory=list)
+
+    @property
+    def time(self) -> tuple[int, list[tuple[int, int]]]:
+        """Python computes an expression when it reaches its end, or else the inner one first."""
+        ends = [span.end for span in (*self.calls, self.span)]
+        return self.birth.number, [*ends, (-self.span.start[0], -self.span.start[1])]
 
 
 def in_order(body: Body) -> Body:
     _check_conditional_calls(body)
+    _check_dropped_atomics(body)
     before: dict[Step, list[Any]] = defaultdict(list)
     values: dict[Step, dict[int, Any]] = defaultdict(dict)
     # An expression may hold one that was written earlier, whose variable must come first.
-    for early in sorted(_Finder(body).found.values(), key=lambda each: each.birth.number):
+    for early in sorted(_Finder(body).found.values(), key=lambda each: each.time):
         if (step := _where_to_bind(body, early)) is None:
             continue
         uses = [use for use in early.uses if use.number >= step.number]
@@ -202,7 +210,8 @@ class _Finder:
         if _is_variable(node) and is_held:
             self._variables.add(handle(node))
             return
-        early = self.found.setdefault((handle(node), is_held), _Early(node, span, birth, is_held))
+        early = _Early(node, span, birth, is_held, spans[:level])
+        early = self.found.setdefault((handle(node), is_held), early)
         if self._step not in early.uses[-1:]:
             early.uses.append(self._step)
 
@@ -219,7 +228,7 @@ class _Finder:
     def _origin(self, node: Any) -> tuple[int, Span, Place] | None:
         """Where `node` was written, in a function that is inlining the statement, and how deep."""
         body, using = self._body, self._step.spans
-        spans = body.vocabulary.spans(node)
+        spans = _first_written(body, body.vocabulary.spans(node))
         if not spans:
             return None
         level = next(
@@ -271,12 +280,18 @@ class _Finder:
                 else spans
             )
         calls = self._calls(step)
-        own = spans[len(calls) :]
-        if not own:
-            header = body.vocabulary.counter(step.node)[0] if step.kind == "For" else None
-            header = getattr(step.node, "condition", header)
-            own = [] if header is None else body.vocabulary.spans(header)[-1:]
+        own = spans[len(calls) :] or self._header(step, calls)
         return [*calls, *(Span(each.file, each.start, each.start) for each in own)]
+
+    def _header(self, step: Step, calls: list[Span]) -> list[Span]:
+        """The test of a loop or a branch. If that was written elsewhere, its first statement."""
+        body, test = self._body, getattr(step.node, "condition", None)
+        spans = [] if test is None else _first_written(body, body.vocabulary.spans(test))
+        place = body.place(spans[-1]) if spans and spans[:-1] == calls else None
+        if place and kind_of(test) != "Var" and isinstance(place.statement, ast.If | ast.While):
+            return spans[-1:]
+        inner = (each for block in step.blocks for each in block)
+        return next(filter(None, (self._written(each)[len(calls) :][:1] for each in inner)), [])
 
     def _calls(self, step: Step) -> list[Span]:
         """Those that inlined it. apache-tvm-tirx gives a loop or a branch no span of its own."""
@@ -285,6 +300,24 @@ class _Finder:
 
     def _time(self, step: Step) -> list[tuple[float, float]]:
         return [*(span.end for span in self._written(step)), (math.inf, 0)]
+
+
+def _first_written(body: Body, spans: list[Span]) -> list[Span]:
+    """The spans that an expression had when it was made.
+
+    The parser puts another before them wherever an operation gives the same node back, as `x + 0`
+    and a cast to its own type do. So a span is a call only if the next lies in its callee.
+    """
+    kept: list[tuple[Span, Place | None]] = []
+    for span in spans:
+        place = body.place(span)
+        functions = [each and each.function for _, each in kept]
+        if place and isinstance(place.function, ast.FunctionDef) and place.function in functions:
+            caller = kept[-1][1]
+            if not (caller and is_call_of(caller.node, place.function.name)):  # it may recurse
+                del kept[len(functions) - 1 - functions[::-1].index(place.function) :]
+        kept.append((span, place))
+    return [span for span, _ in kept]
 
 
 def _is_variable(node: Any) -> bool:
@@ -306,6 +339,34 @@ def _check_conditional_calls(body: Body) -> None:
             own = all(allocated.get(x, [])[:depth] == step.spans[:depth] for x in writes.local)
             if construct == "while" or writes.memory or not own:
                 raise CompileError(_CONDITIONAL_CALLS[construct], span.location)
+
+
+def _check_dropped_atomics(body: Body) -> None:
+    """An argument that a helper never uses leaves nothing in the IR."""
+    written = [
+        span_of(node, span.file)
+        for span in dict.fromkeys(span for step in body.steps for span in step.spans[:-1])
+        if (place := body.place(span))
+        for node in _always_evaluated(place.node)
+        if is_call_of(node, "atomic_add") or is_call_of(node, "atomic_cas")
+    ]
+    calls = body.find(body.function, "Call") if written else ()
+    emitted = {span for call in calls for span in body.vocabulary.spans(call)}
+    for span in written:
+        if span not in emitted:
+            raise CompileError(
+                "this atomic would never run, since the helper does not use its value; make it a "
+                "statement of its own",
+                span.location,
+            )
+
+
+def _always_evaluated(node: ast.AST) -> Iterator[ast.Call]:
+    if isinstance(node, ast.Call):
+        yield node
+    if isinstance(node, ast.Call | ast.keyword | ast.BinOp | ast.UnaryOp | ast.Tuple | ast.List):
+        for child in ast.iter_child_nodes(node):
+            yield from _always_evaluated(child)
 
 
 _CONDITIONAL_CALLS = {

@@ -64,7 +64,7 @@ class _Widener:
         if step.kind == "BufferStore" and self._converts(step.node.value, _DOUBLE):
             self._refuse_variable(step.node.buffer)
         for node in self._body.find(step.operands, "Cast Call"):  # inner ones first
-            if not _takes_doubles(node):
+            if handle(node) in values or not _takes_doubles(node):
                 continue
             new = self._body.substituted(node, values)
             if kind_of(node) == "Cast":
