@@ -63,7 +63,12 @@ class File:
 
     def _search(self, root: ast.AST, span: Span, found: Place | None) -> Place | None:
         line = span.start[0]
+        is_in_body = isinstance(root, ast.FunctionDef) and root.body[0].lineno < span.start[0]
         for node in ast.iter_child_nodes(root):
+            if getattr(node, "end_lineno", span.end[0]) < span.end[0]:
+                continue
+            if is_in_body and isinstance(node, ast.arguments):  # there may be hundreds
+                continue
             if not isinstance(node, ast.expr | ast.stmt):  # such as a keyword, which has no value
                 if (inner := self._search(node, span, found)) is not found:
                     return inner
