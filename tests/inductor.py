@@ -21,12 +21,20 @@ from torch._inductor.virtualized import V
 import tirx_triton
 
 
+class _Interpreter(torch.fx.Interpreter):
+    def run_node(self, node):
+        """A scatter keeps its operand's offset, which Inductor's code for it does not."""
+        result = super().run_node(node)
+        is_moved = "_scatter" in str(node.target) and node.meta["val"].storage_offset() == 0
+        return result.clone() if is_moved else result
+
+
 def _passes(graph, inputs, is_inference=False, **options):
     with torch.no_grad():
         fake_mode = compile_fx.fake_tensor_prop(graph, inputs)
     with V.set_fake_mode(fake_mode):
         compile_fx._recursive_post_grad_passes(graph, is_inference=is_inference)
-    return make_boxed_func(graph.forward)
+    return make_boxed_func(lambda *arguments: _Interpreter(graph).run(*arguments))
 
 
 # Inductor's passes decide which tensors share memory. Its code for a CPU takes seconds to build.

@@ -82,7 +82,7 @@ def test_without_optimize_there_is_one_kernel():
     module = convert(bias_twice, optimize=False)
     assert [name for name in vars(module) if name.startswith("bias_twice_")] == [
         "bias_twice_kernel",
-        "bias_twice_kernel_in_place",
+        "bias_twice_kernel_on_views",
     ]
 
 

@@ -172,22 +172,31 @@ def test_floats_that_the_host_computes():
             assert torch.equal(compiled(x), call(x))
 
 
-def test_a_launch_that_a_graph_would_get_wrong_is_refused():
+def test_views_that_the_host_code_makes_may_overlap():
     @T.function
-    def spread(x: T.Tensor((2 * n,), "float32")):
+    def spread(x: T.Tensor((2 * n,), "float32"), unused: T.handle):
         back = T.decl_tensor(x.ptr_to([n]), ty_args=[Floats])
         T.device_entry(launch=Config(grid=n, block=1))
-        back[T.cuda.block_idx("x")] = 1.0
+        back[T.cuda.block_idx("x")] = T.if_then_else(T.isnullptr(unused), 1.0, 3.0)
         x[T.cuda.block_idx("x")] = 2.0
 
-    module = convert(spread)
-    (x,) = on_device(torch.zeros(4))
-    module.spread(x)
-    assert x.tolist() == [2, 2, 1, 1]
-    with pytest.raises(torch._dynamo.exc.Unsupported, match="writes x_ptr, which overlaps"):
-        torch.compile(module.spread, fullgraph=True, backend=BACKEND)(x)
-    torch.compile(module.spread, backend=BACKEND)(x.zero_())  # with a graph break
-    assert x.tolist() == [2, 2, 1, 1]
+    compiled = torch.compile(convert(spread).spread, fullgraph=True, backend=BACKEND)
+    x, other = on_device(torch.zeros(4), torch.zeros(1))
+    for unused, value in [(None, 1), (other, 3)]:
+        compiled(x, unused)
+        assert x.tolist() == [2, 2, value, value]
+
+
+def test_an_overlap_that_a_graph_would_lose_is_a_graph_break():
+    call, (a,) = convert(count).count, on_device(torch.zeros(64))
+
+    def model(a):
+        call((y := a + 1)[:40].detach(), y[16:56].detach())
+        return y
+
+    with pytest.raises(torch._dynamo.exc.Unsupported, match="writes y_ptr, which overlaps x_ptr"):
+        torch.compile(model, fullgraph=True, backend=BACKEND)(a)
+    assert torch.equal(torch.compile(model, backend=BACKEND)(a), model(a))
 
 
 def test_a_write_through_a_loaded_address_is_a_graph_break():
@@ -231,8 +240,9 @@ def one_tensor_twice(call, a):
     return y + a
 
 
-def halves_of_one_tensor(call, a):
+def views_of_one_tensor(call, a):
     call(*(y := a + 1).chunk(2))
+    call(y[16:32], y[16:32])
     return y
 
 
@@ -244,7 +254,7 @@ def clones_of_slices(call, a):
 @pytest.mark.parametrize("in_operator", [False, True])
 @pytest.mark.parametrize(
     "model",
-    [clone_is_written, clone_is_read, one_tensor_twice, halves_of_one_tensor, clones_of_slices],
+    [clone_is_written, clone_is_read, one_tensor_twice, views_of_one_tensor, clones_of_slices],
 )
 def test_inductor_gives_the_eager_result(model, in_operator):
     call, (a,) = convert(count).count, on_device(torch.arange(64.0) % 7)
@@ -295,10 +305,11 @@ def test_inductors_own_code_launches_in_place_and_copies_nothing(monkeypatch):
     def model(x, state):
         module.axpy(x, state, 2.0, state)
         module.axpy(state[:], x, 3.0, state)
+        module.axpy(x[:16], x[:16], 0.0, state[16:32])
 
     _, (code,) = run_and_get_code(torch.compile(model, fullgraph=True), x, state)
-    assert torch.equal(state, 7 * x + 3)
-    assert "axpy_kernel_1_in_place" in code and not re.search(r"buf\d+ = empty_strided", code)
+    assert torch.equal(state, torch.where((x >= 16) & (x < 32), x - 16, 7 * x + 3))
+    assert "axpy_kernel_1_on_views" in code and not re.search(r"buf\d+ = empty_strided", code)
 
 
 @pytest.mark.parametrize("compiled", [False, True])
@@ -315,8 +326,8 @@ def test_autograd_sees_a_write_and_not_a_read(compiled):
 @pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
 def test_tracers_of_real_tensors_record_the_launch_or_raise():
     call, (a,) = convert(count).count, on_device(torch.arange(16.0))
-    graph = make_fx(lambda a: clone_is_written(call, a))(a * 0)
-    assert torch.equal(graph(a), clone_is_written(call, a))
+    graph = make_fx(lambda a: clone_is_read(call, a))(a.repeat(2)[16:])
+    assert torch.equal(graph(a.clone()), clone_is_read(call, a.clone()))
     if hasattr(torch.jit, "trace"):
         with pytest.raises(NotImplementedError, match=r"torch\.jit\.trace cannot record"):
             torch.jit.trace(lambda a: clone_is_written(call, a), a)
@@ -355,8 +366,8 @@ def test_an_operators_cached_graph_depends_on_the_whole_module():
     torch.compile(lambda x: operator(x), fullgraph=True, backend="eager")(x)
     kernels = torch._library.triton.get_triton_kernels_for_op("converted::behind_a_module")
     assert any(kernel.__name__.startswith("count_kernel") for kernel in kernels)
-    assert module._claim in kernels
-    assert module._claim.src != convert(axpy)._claim.src
+    assert module._digest in kernels
+    assert module._digest.src != convert(axpy)._digest.src
 
 
 def test_a_tensor_with_no_memory_is_refused():

@@ -86,7 +86,7 @@ def control(name, x, *written):
     """Reads and writes the same tensors with PyTorch's own operations, to show its own faults."""
     for tensor in written:
         with torch.no_grad():
-            tensor.copy_((tensor + x.sum()) % 16)
+            tensor[torch.arange(len(tensor), device=x.device)] = (tensor + x.sum()) % 16
 
 
 def with_outputs(call):

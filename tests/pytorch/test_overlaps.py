@@ -233,12 +233,12 @@ def test_a_graph_adds_no_copy_to_a_call():
 
     def model(x, state):
         call(x, y := torch.empty_like(x))
-        call(y, state)
+        call(y + state, state)
         call(state[:16], state.view(4, 16)[2])
 
     x, state = ones(64), zeros(64)
     _, (code,) = run_and_get_code(torch.compile(model, fullgraph=True), x, state)
-    assert len(re.findall(r"buf\d+ = empty_strided", code)) == 1 and "_fused_" not in code
+    assert len(re.findall(r"(?m)^ +\w+_fused_\w+(\.run)?\(.*buf", code)) == 1  # the sum
     assert state[2:4].tolist() == [3, 3] and state[35] == 4
 
 

@@ -8,16 +8,17 @@ from typing import Any
 
 import torch
 import triton
-import triton.language as tl
 from torch._higher_order_ops import triton_kernel_wrap
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.library import wrap_triton  # noqa: F401  (for the generated launches)
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tirx_triton.conversion.graph_values import (
+    _allocator,
     _base,
     _is_new,
     _keep_memory,
-    _may_be_merged,
+    _nothing_of,
     _storage,
     _value,
 )
@@ -28,9 +29,8 @@ _OVERLAPPING = 2
 
 
 @triton.jit  # type: ignore[untyped-decorator]
-def _claim(tensor: tl.tensor) -> None:
-    """Launched with no blocks, so that PyTorch takes a tensor as written. Of MODULE_DIGEST."""
-    tl.store(tensor, tl.load(tensor))
+def _digest() -> None:
+    """Never launched. It tells PyTorch's caches of any edit to this module: MODULE_DIGEST."""
 
 
 def _bytes_of(tensor: torch.Tensor, period: Any) -> tuple[Any, Any]:
@@ -67,16 +67,34 @@ def _relation_as_length(first: torch.Tensor, second: torch.Tensor) -> torch.Tens
 
 
 def _whole(tensor: torch.Tensor) -> Any:
-    return _base(tensor) if _base(tensor).dtype == tensor.dtype else tensor
+    """The tensor of which the graph makes it a view, or else itself."""
+    base = _base(tensor)
+    return base if base.dtype == tensor.dtype and _allocator(base) is _allocator(tensor) else tensor
 
 
-def _show_write(tensor: torch.Tensor) -> None:
-    """PyTorch hides a kernel's writes from autograd, but not this one, which Inductor drops."""
+def _is_part(tensor: torch.Tensor) -> bool:
+    """Whether the graph makes it as a view of a larger tensor."""
+    node = _allocator(tensor)
+    whole = node and node.meta.get("val")
+    return whole is not None and not statically_known_true(whole.numel() == tensor.numel())
+
+
+def _lasting_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """Its storage is longer, so that Inductor cannot take it for the tensor itself."""
+    storage = tensor.new_empty(_bytes_of(tensor, None)[1] // tensor.element_size() + 1)
+    return storage.as_strided(tensor.shape, tensor.stride()).copy_(tensor.detach())
+
+
+def _start(tensor: torch.Tensor) -> Any:
+    return _value(tensor).storage_offset()
+
+
+def _overwrite(tensor: torch.Tensor, value: torch.Tensor) -> None:
     if tensor.requires_grad:
         with torch.no_grad():
-            tensor.copy_(tensor)
+            tensor.copy_(value)
     else:
-        tensor.copy_(tensor)
+        tensor.copy_(value)
 
 
 def _add_launch(kernel: Any, grid: Any, boxes: dict[str, Any], arguments: dict[str, Any]) -> None:
@@ -94,25 +112,36 @@ def _add_launch(kernel: Any, grid: Any, boxes: dict[str, Any], arguments: dict[s
     )
     # PyTorch caches the graphs of a triton_op by the kernels that it sees in the operator's source.
     for known in torch._library.triton.triton_ops_to_kernels.values():
-        known += [each for each in (kernel, _claim) if all(each is not other for other in known)]
+        known += [each for each in (kernel, _digest) if all(each is not other for other in known)]
 
 
-def _owners(name: str, tensors: dict[str, Any], written: list[str]) -> dict[str, str]:
-    """For each tensor, the written one whose memory it is, or else itself."""
-    owners = {param: param for param in tensors}
-    for target in written:
-        for param in tensors:
-            if owners[target] != target or param == target:
-                continue
+def _sources(name: str, tensors: dict[str, Any], writes: list[str]) -> dict[str, tuple[str, Any]]:
+    """For each tensor, the parameter to give its memory to, and a tensor that holds that memory.
+
+    PyTorch would copy each written view apart from the rest, and at an offset that may be stale.
+    """
+    sources = {param: (param, tensor) for param, tensor in tensors.items()}
+    takes_views = f"{name}_on_views" in globals()
+    for target in (param for param in writes if param in tensors and sources[param][0] == param):
+        whole = _whole(tensors[target])
+        mates = [param for param in tensors if _storage(tensors[param]) == _storage(whole)]
+        if (
+            takes_views
+            and whole.is_contiguous()
+            and all(_whole(tensors[m]) is whole for m in mates)
+        ):
+            sources |= dict.fromkeys(mates, (target, whole))
+            continue
+        for param in (mate for mate in mates if mate != target):
             relation = _relation(tensors[param], tensors[target])
-            if relation == _OVERLAPPING or (relation and f"{name}_in_place" not in globals()):
+            if relation == _SAME and takes_views:
+                sources[param] = sources[target]
+            elif relation != _APART:
                 raise NotImplementedError(
                     f"{name} writes {target}, which overlaps {param}, and a graph would give each "
                     f"a copy of its own; pass a clone as {param}, or call it outside the graph"
                 )
-            if relation == _SAME:
-                owners[param] = target
-    return owners
+    return sources
 
 
 def _add_to_graph(
@@ -124,24 +153,27 @@ def _add_to_graph(
         if isinstance(value, int | torch.SymInt) and value < -(2**31):
             raise NotImplementedError(f"Inductor would pass {param} = {value} in 32 bits")
     tensors = {param: v for param, v in arguments.items() if isinstance(v, torch.Tensor)}
-    owners = _owners(name, tensors, [param for param in writes if param in tensors])
-    passed = {param: tensor for param, tensor in tensors.items() if owners[param] == param}
+    sources = _sources(name, tensors, writes)
+    passed = dict(sources.values())
     written = [param for param in writes if param in passed]
     for param, tensor in passed.items():
         _keep_memory(tensor, param in written)
-    # Older releases fail if they copy a tensor for a launch that is also given its symbolic size.
-    is_symbolic = any(isinstance(value, torch.SymInt) for value in arguments.values())
-    cannot_copy = is_symbolic and torch.__version__ < "2.13"
-    for tensor in (passed[param] for param in written if not _is_new(passed[param])):
-        if cannot_copy or (len(passed) > 1 and _may_be_merged(tensor)):
-            _add_launch(_claim, (0, 1, 1), {}, {"tensor": _whole(tensor)})
-    arguments |= {param: passed.get(param) for param in tensors}
-    if len(passed) < len(tensors):
-        kernel, order = globals()[f"{name}_in_place"], list(arguments)
-        choices = kernel.arg_names[len(order) :]
-        pointers = [order[int(choice.rpartition("_")[2])] for choice in choices]
-        for choice, param in zip(choices, pointers, strict=True):
-            arguments[choice] = pointers.index(owners.get(param, param))
-    _add_launch(kernel, grid, boxes, arguments)
+    originals = dict(passed)
+    if any(passed.get(param) is not tensor for param, tensor in tensors.items()):
+        kernel, params = globals()[f"{name}_on_views"], list(arguments)
+        added = kernel.arg_names[len(params) :]
+        pointers = [params[int(each.rpartition("_")[2])] for each in added[::2]]
+        for param, choice, offset in zip(pointers, added[::2], added[1::2], strict=True):
+            source, whole = sources.get(param, (param, None))
+            arguments[param], arguments[choice] = None, pointers.index(source)
+            arguments[offset] = 0 if whole is None else _start(tensors[param]) - _start(whole)
+    passed |= {param: _lasting_copy(passed[param]) for param in written if _is_part(passed[param])}
+    if not all(_is_new(passed[param]) for param in written):
+        # With no blocks it does nothing. But the next launch has still to read its operands, so
+        # Inductor cannot give what this one writes the memory of an equal value among them.
+        read = {p: _nothing_of(t) for p, t in passed.items() if p not in (*written, *boxes)}
+        _add_launch(kernel, (0, 1, 1), boxes, arguments | passed | read)
+    _add_launch(kernel, grid, boxes, arguments | passed)
     for param in written:
-        _show_write(_whole(passed[param]))
+        # PyTorch hides a kernel's writes from autograd. Inductor drops a tensor's copy to itself.
+        _overwrite(originals[param], passed[param])

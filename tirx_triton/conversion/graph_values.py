@@ -62,8 +62,8 @@ def _allocator(tensor: Any) -> Any:
 
 def _is_constant(node: Any, depth: int = 8) -> bool:
     """Whether it follows in a few steps from no input of the graph, as `ones_like(x) / 2` does."""
-    if node.op == "placeholder" or depth == 0:
-        return False
+    if not _op_name(node) or depth == 0:
+        return bool(node.op == "get_attr")
     tensors = (n for n in node.all_input_nodes if isinstance(n.meta.get("val"), torch.Tensor))
     return "_like" in _op_name(node) or all(_is_constant(each, depth - 1) for each in tensors)
 
@@ -125,7 +125,7 @@ def _keep_copy(node: Any, flip: Any) -> None:
 
     The copy's source may lie at another offset or alignment, or be another argument.
     """
-    if not _may_vanish(node):
+    if not _may_vanish(node) or [user.args[1:] for user in node.users] == [([],)]:
         return
     value = node.meta["val"]
     last = sum((size - 1) * step for size, step in zip(value.shape, value.stride(), strict=True))
@@ -141,6 +141,8 @@ def _is_new(tensor: Any) -> bool:
     return node is None or "empty" in _op_name(node)
 
 
-def _may_be_merged(tensor: Any) -> bool:
-    """Whether the graph could give it and an equal value the same memory."""
-    return not _is_new(tensor) and _allocator(tensor).op != "placeholder"
+def _nothing_of(tensor: Any) -> Any:
+    """An empty view, for a node that must follow the tensor's. Inductor computes a tensor again for
+    each call that is given it. And left free, it would put that off until after the node.
+    """
+    return tensor[:0] if tensor.ndim else tensor

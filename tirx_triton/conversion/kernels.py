@@ -22,7 +22,7 @@ _TAKEN = (
     "specialization backend num_warps num_ctas num_stages maxnreg launch_pdl self kernel boxes "
     "runner function metadata bin"
 ).split()
-IN_PLACE = "_in_place"  # after a kernel's name
+ON_VIEWS = "_on_views"  # after a kernel's name
 _REPORTS = ("-v", "--verbose", "--warn-on-local-memory-usage", "--warn-on-spills")
 _DECLARATIONS = {
     "vprintf": 'tl.device_print("never")',
@@ -100,31 +100,43 @@ def of_kernel(kernel: DeviceKernel) -> str:
     return _definition(_decorator(kernel), kernel.name, _signature(kernel), body)
 
 
-def in_place(kernel: DeviceKernel) -> list[str]:
-    """The kernel that a graph launches in order to give one tensor to several parameters, if any.
+def on_views(kernel: DeviceKernel) -> list[str]:
+    """The kernel that a graph launches in its place to write a view or an overlapping argument.
 
-    It is given the tensor once. For the pointer at position n, `source_n` says which one to use.
+    It is given each whole tensor once. For the pointer at position n, it also takes `source_n`,
+    which of the pointers holds its memory, and `offset_n`, how many elements into that it starts.
     """
     pointers = {var: name for var, name in kernel.params.items() if var.type.is_address}
-    if kernel.descriptors or len(pointers) < 2 or not any(map(kernel.writes, pointers)):
+    if kernel.descriptors or not any(map(kernel.writes, pointers)):
         return []
-    names = Names([*_TAKEN, *kernel.params.values(), kernel.name])
-    stem = names.new("source")
-    while any(name.startswith(f"{stem}_") for name in names.taken):
-        stem = names.new(stem)
-    choices = {var: f"{stem}_{at}" for at, var in enumerate(kernel.params) if var in pointers}
-    arguments = (f"{stem}[{choices[v]}]" if v in choices else n for v, n in kernel.params.items())
+    prefix = ""
+    while any(
+        n.startswith((f"{prefix}source", f"{prefix}offset_")) for n in kernel.params.values()
+    ):
+        prefix += "view_"
+    signature, offsets, arguments = [_signature(kernel)], [], []
+    for position, (var, name) in enumerate(kernel.params.items()):
+        if var in pointers:
+            source, offset = f"{prefix}source_{position}", f"{prefix}offset_{position}"
+            signature += [f"{source}: tl.constexpr", offset]
+            offsets.append(offset)
+            whole = f"{prefix}sources[{source}]"
+            name = f"{whole} + {offset}"
+            name = name if kernel.dtypes[var] else f"None if {whole} is None else {name}"
+        arguments.append(f"    {name},")
     body = [
-        f'"""{kernel.name}, for graphs that give it one tensor twice."""',
-        f"{stem} = ({', '.join(pointers.values())})",
-        f"{kernel.name}({', '.join(arguments)})",
+        f'"""{kernel.name}, for graphs, on parts of whole tensors."""',
+        f"{prefix}sources = ({', '.join(pointers.values())},)",
+        f"{kernel.name}(",
+        *arguments,
+        ")",
     ]
-    signature = ", ".join([_signature(kernel), *(f"{n}: tl.constexpr" for n in choices.values())])
-    return [_definition(_decorator(kernel), kernel.name + IN_PLACE, signature, body)]
+    decorator = _decorator(kernel, *offsets)
+    return [_definition(decorator, kernel.name + ON_VIEWS, ", ".join(signature), body)]
 
 
-def _decorator(kernel: DeviceKernel) -> str:
-    scalars = [name for var, name in kernel.params.items() if not var.type.is_address]
+def _decorator(kernel: DeviceKernel, *added: str) -> str:
+    scalars = [*(name for var, name in kernel.params.items() if not var.type.is_address), *added]
     return f"@triton.jit(do_not_specialize={scalars})" if scalars else "@triton.jit"
 
 

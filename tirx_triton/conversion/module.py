@@ -56,7 +56,7 @@ def source(
             place = device.source.loc
             if device.is_launched:
                 definitions.append(kernels.of_kernel(device))
-                definitions += kernels.in_place(device)
+                definitions += kernels.on_views(device)
         for name, element in elements.items():
             place = element.function.loc
             definitions.append(
@@ -83,7 +83,7 @@ def _device_kernels(
         general = generals.get(kernel)
         effects = general.effects if general else analysis.of(kernel, kernel)
         devices[name] = kernels.DeviceKernel(kernel, names.new(name), ptx[name], effects, general)
-        names.taken.add(devices[name].name + kernels.IN_PLACE)
+        names.taken.add(devices[name].name + kernels.ON_VIEWS)
         generals |= {variant.kernel: devices[name] for variant in kernel.variants}
     return devices
 

@@ -9,16 +9,7 @@ import numpy as np
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
-from tirx_triton.ir.types import (
-    BFLOAT16,
-    FLOAT16,
-    FLOAT32,
-    FLOAT64,
-    INT32,
-    UINT64,
-    Kind,
-    Type,
-)
+from tirx_triton.ir.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, UINT64, Kind, Type
 from tirx_triton.lowering import bits, minifloats, storage
 from tirx_triton.lowering.context import Context, node_rule, register_type, rule
 from tirx_triton.ttgir import Builder, Global, Value

@@ -3,16 +3,7 @@
 from __future__ import annotations
 
 from tirx_triton import ir
-from tirx_triton.ir.types import (
-    BFLOAT16,
-    FLOAT16,
-    FLOAT32,
-    HANDLE,
-    UINT32,
-    UINT64,
-    Type,
-    dtype,
-)
+from tirx_triton.ir.types import BFLOAT16, FLOAT16, FLOAT32, HANDLE, UINT32, UINT64, Type, dtype
 from tirx_triton.lowering import bits
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, register_type, rule

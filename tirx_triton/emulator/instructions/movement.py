@@ -9,14 +9,7 @@ from .. import ram
 from ..decoder import Instruction, do_nothing, rule
 from ..observer import Access, Operation, Order
 from ..program import Action
-from ..spaces import (
-    OFFSET_MASK,
-    RANK_SHIFT,
-    WINDOW_SHIFT,
-    WINDOWS,
-    check_resident,
-    translate,
-)
+from ..spaces import OFFSET_MASK, RANK_SHIFT, WINDOW_SHIFT, WINDOWS, check_resident, translate
 from ..wave import Threads
 
 _EVICTIONS = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")

@@ -7,7 +7,8 @@ overlaps. So the call is rewritten first, while its arguments still lie as the p
 
 - A copy among the arguments becomes one that Inductor cannot remove.
 - `claim` writes nothing, but says that it writes what the call will. That then cannot be merged
-  with another argument, since the call still has to read the other.
+  with another argument, which the call still has to read. And Inductor, which computes what it has
+  put off just after the write that would spoil it, does so after the claim and before the call.
 - Views and overlapping arguments go to a second operator, as their bases and the places that they
   had. That one makes the views again, on copies if the graph has moved the bases apart. PyTorch
   itself keeps only the views of one base together, and only those that are written.
@@ -25,8 +26,9 @@ from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTens
 
 from tirx_triton.conversion.graph_values import (
     _base,
+    _is_new,
     _keep_memory,
-    _may_be_merged,
+    _nothing_of,
     _storage,
     _value,
 )
@@ -48,7 +50,8 @@ def _define(library: Any, name: str, schema: str, run: Any, run_on_fakes: Any) -
     return getattr(torch.ops.tirx_triton, name).default
 
 
-_claim = _define(_library, "claim", "(Tensor(a!)[] tensors) -> ()", lambda _: None, lambda _: None)
+_CLAIM = "(Tensor(a!)[] tensors, Tensor[] after) -> ()"
+_claim = _define(_library, "claim", _CLAIM, lambda *_: None, lambda *_: None)
 
 
 class _Member(NamedTuple):
@@ -76,11 +79,11 @@ def register(operator: Any, run_on_fakes: Callable[..., Any]) -> None:
         storages = [*map(_storage, tensors)]
         for tensor in tensors:
             _keep_memory(tensor, any(tensor is target for target in targets))
-        claimed = [*filter(_may_be_merged, bases)] if len({*storages}) > 1 else []
-        if any(isinstance(arg, torch.SymInt) for arg in args):
-            claimed = bases  # so that any copy is made for the claim: see `_on_bases`
-        if claimed:
-            mode.__torch_dispatch__(_claim, types, (claimed,), {})
+        if claimed := [base for base in bases if not _is_new(base)]:
+            others = [tensor for tensor in tensors if _storage(tensor) not in map(_storage, bases)]
+            with mode:
+                others = [*map(_nothing_of, others)]
+            mode.__torch_dispatch__(_claim, types, (claimed, others), {})
         if written and tensors and not bases:  # Inductor fails if all that it may write is None
             with mode:
                 op, args = on_views, _on_bases([tensors[0].new_empty(0)], args)
