@@ -242,6 +242,31 @@ def test_a_graph_adds_no_copy_to_a_call():
     assert state[2:4].tolist() == [3, 3] and state[35] == 4
 
 
+def test_an_argument_that_is_computed_from_what_an_earlier_call_overwrites():
+    call, a = compile(count), torch.arange(16.0, device=DEVICE) * 3
+
+    def model(a):
+        call(x := a + 1, a)
+        call(x, y := torch.zeros_like(a))
+        return y
+
+    assert torch.equal(torch.compile(model, fullgraph=True)(a.clone()), model(a))
+
+
+def test_a_pointer_that_would_be_written_is_none():
+    @T.function
+    def move(x: Flag, y: Flag, log: T.Ptr("int32")):
+        T.device_entry(launch=ONE_THREAD)
+        y[0] = x[0]
+        if not T.isnullptr(log):
+            T.cuda.atomic_add(log, 1)
+
+    operator = register("absent", move, outputs=["y"])
+    assert (
+        torch.compile(lambda x: operator(x, None), fullgraph=True)(ones(1, dtype=torch.int32)) == 1
+    )
+
+
 def test_a_pointer_is_as_aligned_in_a_graph():
     @T.function
     def misalignment(x: T.Ptr("float32"), out: T.Tensor((1,), "int32")):

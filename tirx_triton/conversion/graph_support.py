@@ -9,7 +9,6 @@ from typing import Any
 import torch
 import triton
 from torch._higher_order_ops import triton_kernel_wrap
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.library import wrap_triton  # noqa: F401  (for the generated launches)
 from triton.tools.tensor_descriptor import TensorDescriptor
 
@@ -19,6 +18,7 @@ from tirx_triton.conversion.graph_values import (
     _is_new,
     _keep_memory,
     _nothing_of,
+    _on_its_own,
     _storage,
     _value,
 )
@@ -70,19 +70,6 @@ def _whole(tensor: torch.Tensor) -> Any:
     """The tensor of which the graph makes it a view, or else itself."""
     base = _base(tensor)
     return base if base.dtype == tensor.dtype and _allocator(base) is _allocator(tensor) else tensor
-
-
-def _is_part(tensor: torch.Tensor) -> bool:
-    """Whether the graph makes it as a view of a larger tensor."""
-    node = _allocator(tensor)
-    whole = node and node.meta.get("val")
-    return whole is not None and not statically_known_true(whole.numel() == tensor.numel())
-
-
-def _lasting_copy(tensor: torch.Tensor) -> torch.Tensor:
-    """Its storage is longer, so that Inductor cannot take it for the tensor itself."""
-    storage = tensor.new_empty(_bytes_of(tensor, None)[1] // tensor.element_size() + 1)
-    return storage.as_strided(tensor.shape, tensor.stride()).copy_(tensor.detach())
 
 
 def _start(tensor: torch.Tensor) -> Any:
@@ -167,12 +154,14 @@ def _add_to_graph(
             source, whole = sources.get(param, (param, None))
             arguments[param], arguments[choice] = None, pointers.index(source)
             arguments[offset] = 0 if whole is None else _start(tensors[param]) - _start(whole)
-    passed |= {param: _lasting_copy(passed[param]) for param in written if _is_part(passed[param])}
+    passed |= {param: _on_its_own(passed[param]) for param in written}
     if not all(_is_new(passed[param]) for param in written):
         # With no blocks it does nothing. But the next launch has still to read its operands, so
         # Inductor cannot give what this one writes the memory of an equal value among them.
         read = {p: _nothing_of(t) for p, t in passed.items() if p not in (*written, *boxes)}
-        _add_launch(kernel, (0, 1, 1), boxes, arguments | passed | read)
+        # Older releases fail if they copy a tensor for a launch that also takes its symbolic size.
+        sizes = {param: 2 for param, v in arguments.items() if isinstance(v, torch.SymInt)}
+        _add_launch(kernel, (0, 1, 1), boxes, arguments | passed | read | sizes)
     _add_launch(kernel, grid, boxes, arguments | passed)
     for param in written:
         # PyTorch hides a kernel's writes from autograd. Inductor drops a tensor's copy to itself.

@@ -84,6 +84,27 @@ def _may_vanish(node: Any) -> bool:
     return name in _COPIES and not _copies_itself(node)
 
 
+def _reach(tensor: torch.Tensor) -> Any:
+    """How many elements lie from a tensor's first to its last."""
+    steps = zip(tensor.shape, tensor.stride(), strict=True)
+    return 1 + sum((size - 1) * step for size, step in steps)
+
+
+def _on_its_own(tensor: torch.Tensor) -> torch.Tensor:
+    """The tensor, or a copy to write in its place if the graph makes it a part of a larger one.
+
+    Inductor would make that copy itself, but at an offset that may be stale.
+    """
+    node = _allocator(tensor)
+    whole = node and node.meta.get("val")
+    if whole is None or statically_known_true(whole.numel() == tensor.numel()):
+        return tensor
+    if tensor.is_contiguous():
+        return tensor.detach().flip([])
+    storage = tensor.new_empty(_reach(tensor) + 1)  # longer, or Inductor would remove the copy
+    return storage.as_strided(tensor.shape, tensor.stride()).copy_(tensor.detach())
+
+
 def _keep_memory(tensor: Any, is_written: bool) -> None:
     """Keep Inductor from giving the tensor the memory of another, or another the tensor's."""
     if (node := _allocator(tensor)) is None:
@@ -128,8 +149,7 @@ def _keep_copy(node: Any, flip: Any) -> None:
     if not _may_vanish(node) or [user.args[1:] for user in node.users] == [([],)]:
         return
     value = node.meta["val"]
-    last = sum((size - 1) * step for size, step in zip(value.shape, value.stride(), strict=True))
-    if statically_known_true(last + 1 == value.numel()):  # a flip would close any gaps
+    if statically_known_true(_reach(value) == value.numel()):  # a flip would close any gaps
         with node.graph.inserting_before(node):
             copy = node.graph.node_copy(node)
         node.target, node.args, node.kwargs = flip.default, (copy, []), {}

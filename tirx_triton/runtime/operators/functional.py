@@ -29,6 +29,7 @@ from tirx_triton.conversion.graph_values import (
     _is_new,
     _keep_memory,
     _nothing_of,
+    _on_its_own,
     _storage,
     _value,
 )
@@ -79,17 +80,22 @@ def register(operator: Any, run_on_fakes: Callable[..., Any]) -> None:
         storages = [*map(_storage, tensors)]
         for tensor in tensors:
             _keep_memory(tensor, any(tensor is target for target in targets))
-        if claimed := [base for base in bases if not _is_new(base)]:
-            others = [tensor for tensor in tensors if _storage(tensor) not in map(_storage, bases)]
-            with mode:
-                others = [*map(_nothing_of, others)]
-            mode.__torch_dispatch__(_claim, types, (claimed, others), {})
-        if written and tensors and not bases:  # Inductor fails if all that it may write is None
-            with mode:
-                op, args = on_views, _on_bases([tensors[0].new_empty(0)], args)
-        elif any(_base(t) is not t or storages.count(_storage(t)) > 1 for t in targets):
-            op, args = on_views, _on_bases(bases, args)
-        return mode.__torch_dispatch__(op, types, tuple(args), {})
+        with mode:
+            passed = [*map(_on_its_own, bases)]
+            if written and tensors and not bases:  # Inductor fails if all that it writes is None
+                bases = passed = [tensors[0].new_empty(0)]
+            if claimed := [base for base in passed if not _is_new(base)]:
+                others = [t for t in tensors if _storage(t) not in map(_storage, passed)]
+                _claim(claimed, [*map(_nothing_of, others)])
+        is_plain = [*map(id, passed)] == [*map(id, targets)]
+        if not is_plain or any(storages.count(_storage(target)) > 1 for target in targets):
+            op, args = on_views, [passed, *_as_places(bases, args)]
+        results = mode.__torch_dispatch__(op, types, tuple(args), {})
+        with mode:
+            for base, copy in zip(bases, passed, strict=True):
+                if copy is not base:
+                    base.copy_(copy)
+        return results
 
     operator.register_torch_dispatch(FunctionalTensorMode, rewrite)
 
@@ -112,8 +118,8 @@ def _define_on_views(operator: Any, run_on_fakes: Callable[..., Any]) -> Any:
     )
 
 
-def _on_bases(bases: list[Any], args: Sequence[Any]) -> list[Any]:
-    """The second operator's arguments."""
+def _as_places(bases: list[Any], args: Sequence[Any]) -> list[Any]:
+    """The second operator's arguments after the bases."""
     positions = {id(base): position for position, base in enumerate(bases)}
     storages: dict[int, int] = {}
     passed, numbers, dtypes = [*bases, *args], [], []
@@ -128,7 +134,7 @@ def _on_bases(bases: list[Any], args: Sequence[Any]) -> list[Any]:
         numbers += [position, storage, base, offset, len(shape), *shape, *strides]
         dtypes.append(str(tensor.dtype).removeprefix("torch."))
     # Inductor fails if it has to copy a tensor for a call that is also given its symbolic size.
-    return [bases, [-number for number in numbers], " ".join(dtypes), *passed[len(bases) :]]
+    return [[-number for number in numbers], " ".join(dtypes), *passed[len(bases) :]]
 
 
 def _members(numbers: Sequence[int], dtypes: str) -> Iterator[_Member]:
