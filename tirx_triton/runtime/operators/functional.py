@@ -7,24 +7,27 @@ overlaps. So the call is rewritten first, while its arguments still lie as the p
 
 - A copy among the arguments becomes one that Inductor cannot remove.
 - `claim` writes nothing, but says that it writes what the call will. That then cannot be merged
-  with another argument, which the call still has to read. And Inductor, which computes what it has
-  put off just after the write that would spoil it, does so after the claim and before the call.
-- Views and overlapping arguments go to a second operator, as their bases and the places that they
-  had. That one makes the views again, on copies if the graph has moved the bases apart. PyTorch
-  itself keeps only the views of one base together, and only those that are written.
+  with another argument, which the call still has to read. And Inductor computes what it has put
+  off, and what the write would spoil, at the claim; on its own it does so just after the call.
+- Overlapping arguments go to a second operator, as their bases and the places that they had. That
+  one makes the views again, on copies if the graph has moved the bases apart. So do written views
+  that PyTorch would not make again rightly.
 """
 
 from __future__ import annotations
 
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from tirx_triton.conversion.graph_values import (
+    _allocator,
     _base,
     _is_new,
     _keep_memory,
@@ -43,7 +46,7 @@ _libraries: dict[str, Any] = {}  # of each second operator, which is defined ane
 
 
 def _define(library: Any, name: str, schema: str, run: Any, run_on_fakes: Any) -> Any:
-    library.define(name + schema, tags=[torch.Tag.needs_exact_strides])
+    library.define(name + schema)
     library.impl(name, run, "CompositeExplicitAutograd")
     library.impl(name, torch.library.fallthrough_kernel, "Autograd")  # it has seen the first
     library.impl(name, torch.library.fallthrough_kernel, "Negative")
@@ -53,6 +56,20 @@ def _define(library: Any, name: str, schema: str, run: Any, run_on_fakes: Any) -
 
 _CLAIM = "(Tensor(a!)[] tensors, Tensor[] after) -> ()"
 _claim = _define(_library, "claim", _CLAIM, lambda *_: None, lambda *_: None)
+
+
+@functools.cache
+def _lower_claims() -> None:
+    """Have Inductor generate no code for a claim. Without this it calls the operator."""
+    from torch._inductor.lowering import register_lowering
+    from torch._inductor.virtualized import V
+
+    def lower(tensors: Sequence[Any], after: object) -> None:
+        for tensor in tensors:
+            tensor.realize()
+            V.graph.mark_buffer_mutated(tensor.get_name())
+
+    register_lowering(_claim, type_promotion_kind=None)(lower)
 
 
 class _Member(NamedTuple):
@@ -87,8 +104,10 @@ def register(operator: Any, run_on_fakes: Callable[..., Any]) -> None:
             if claimed := [base for base in passed if not _is_new(base)]:
                 others = [t for t in tensors if _storage(t) not in map(_storage, passed)]
                 _claim(claimed, [*map(_nothing_of, others)])
-        is_plain = [*map(id, passed)] == [*map(id, targets)]
-        if not is_plain or any(storages.count(_storage(target)) > 1 for target in targets):
+        if "torch._inductor.lowering" in sys.modules:
+            _lower_claims()
+        is_alone = all(storages.count(_storage(target)) == 1 for target in targets)
+        if not (is_alone and [*map(id, passed)] == [*map(id, map(_found_base, targets))]):
             op, args = on_views, [passed, *_as_places(bases, args)]
         results = mode.__torch_dispatch__(op, types, tuple(args), {})
         with mode:
@@ -98,6 +117,15 @@ def register(operator: Any, run_on_fakes: Callable[..., Any]) -> None:
         return results
 
     operator.register_torch_dispatch(FunctionalTensorMode, rewrite)
+
+
+def _found_base(tensor: Any) -> Any:
+    """Its base if PyTorch would rightly make it again from that, and otherwise itself."""
+    base, node = _base(tensor), _allocator(tensor)
+    if node is None or base.dtype != tensor.dtype or torch.compiler.is_exporting():
+        return tensor
+    offsets = (each.storage_offset() for each in (base, _value(base), node.meta["val"]))
+    return base if all(statically_known_true(offset == 0) for offset in offsets) else tensor
 
 
 def _define_on_views(operator: Any, run_on_fakes: Callable[..., Any]) -> Any:
