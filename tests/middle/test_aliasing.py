@@ -1,6 +1,7 @@
 """`noalias` is promised only where it holds for the whole launch."""
 
 import re
+import runpy
 
 import harness
 import numpy as np
@@ -185,3 +186,21 @@ def test_one_tensor_may_be_both_arguments_if_no_load_then_passes_its_store():
     assert kind(run(lags, x, torch.ones(20))) == "specialised"
     assert kind(run(lags, x, x)) == "general"
     assert x.tolist() == [2**i for i in range(20)]
+
+
+def test_a_launch_tests_no_more_than_a_few_thousand_pairs(tmp_path):
+    count, path = 120, tmp_path / "many.py"
+    lines = [
+        "from tvm_tirx.script import tirx as T",
+        "@T.function",
+        f"def f({', '.join(f'x{j}: T.Tensor((32,), {I32!r})' for j in range(count))}):",
+        "    T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=32))",
+        "    i = T.cuda.thread_idx('x')",
+        *(f"    x{j + 1}[i] = x{j}[i] + 1" for j in range(count - 1)),
+    ]
+    path.write_text("\n".join(lines))
+    kernel = harness.compile(runpy.run_path(str(path))["f"])
+    assert "overlap" not in kernel.asm["remarks"]
+    rows = torch.zeros(count, 32, dtype=torch.int32)
+    harness.run(kernel, *rows)
+    assert rows[:, 0].tolist() == list(range(count))
