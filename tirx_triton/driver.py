@@ -33,8 +33,9 @@ _LATER_STAGES = (
     "passes.iket.prepare",
     "passes.nvshmem",
     "passes.triton_calls",
-    "passes.variants",
-    "passes.dispatch",
+    "optimiser.callee_variants",
+    "optimiser.variants",
+    "optimiser.dispatch",
     "backend.spills",
 )
 
@@ -90,10 +91,11 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
     """From IR to IR, in place. Returns the effects of the result's functions."""
     from tirx_triton.analysis.effects import Analysis
     from tirx_triton.cache.nvshmem import excerpt
+    from tirx_triton.optimiser import callee_variants
+    from tirx_triton.optimiser.variants import add_variants
     from tirx_triton.passes import atomics, nvshmem, overflow, triton_calls
     from tirx_triton.passes.iket.prepare import prepare
     from tirx_triton.passes.shared_memory import move_large_arrays
-    from tirx_triton.passes.variants import add_variants
 
     analysis = Analysis(program)  # it looks at a function when it is first asked about it
     passes: list[Callable[[ir.Program], None]] = [
@@ -103,7 +105,7 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
         triton_calls.resolve,
         functools.partial(prepare, mode=mode),
         functools.partial(add_variants, analysis=analysis, optimize=optimize),
-        functools.partial(triton_calls.link, optimize=optimize),
+        functools.partial(callee_variants.link, optimize=optimize),
         overflow.check_sizes,
     ]
     between_passes(program)
@@ -124,7 +126,7 @@ def _with_variants(kernel: ir.Kernel) -> list[ir.Kernel]:
 def finish(program: ir.Program, analysis: Analysis, key: str | None = None) -> Artifact:
     """Compile each kernel, and have the host functions of `program` choose among the variants."""
     from tirx_triton.host.translate import translate
-    from tirx_triton.passes import dispatch, remarks
+    from tirx_triton.optimiser import dispatch, remarks
 
     binaries, variants = {}, {}
     for name, kernel in program.kernels.items():
@@ -148,7 +150,7 @@ def _worthy_variants(
     kernel: ir.Kernel, general: Binary, assumed: Effects, found: Effects
 ) -> Iterator[tuple[ir.Variant, Binary]]:
     """Compile them, and note in the kernel's remarks why any is left out."""
-    from tirx_triton.passes import aliasing
+    from tirx_triton.optimiser import aliasing
 
     for variant in kernel.variants:
         try:
@@ -200,7 +202,7 @@ def to_binary(kernel: ir.Kernel, analysis: Analysis | None = None) -> Binary:
 
     module, stages = to_ptx(kernel)
     if analysis:
-        analysis.learn(module.conducts)
+        analysis.learn(module.call_effects)
     compiler, name = compiler_for(kernel.options), module.functions[0].name
     cubin, resources, warnings = inspection.assemble(compiler, kernel, stages, module.prelude, name)
     return Binary(

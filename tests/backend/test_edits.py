@@ -8,7 +8,7 @@ from tvm_tirx.script import tirx as T
 
 from tirx_triton import CompileError
 from tirx_triton.backend import ptx_text, versions
-from tirx_triton.backend.llvm import facts, hoisting, symbols, syntax
+from tirx_triton.backend.llvm import facts, hoisting, parsing, symbols
 
 SOURCE = """@table = addrspace(1) global [2 x i8] c"ab"
 @text = internal addrspace(1) constant [9 x i8] c"define }\\0A"
@@ -43,7 +43,7 @@ attributes #0 = { "nvvm.reqntid"="64" }
 
 def edited(text):
     """Every edit that a compilation may make, with linking's change to the kernel between."""
-    module = syntax.parse(text)
+    module = parsing.parse(text)
     facts.describe_asm(module)
     facts.describe_kernel(module, (8, 4, 2))
     symbols.declare_placeholders(module)
@@ -54,14 +54,14 @@ def edited(text):
 
 
 def finished(text):
-    module = syntax.parse(text)
+    module = parsing.parse(text)
     symbols.export_again(module)
     facts.set_mode(module, "mode")
     return str(module)
 
 
 def test_the_parser_finds_functions_and_blocks():
-    module = syntax.parse(SOURCE)
+    module = parsing.parse(SOURCE)
     labels = {f.name: [block.label for block in f.blocks] for f in module.functions}
     assert labels == {
         "@k": ["", "loop:"],
@@ -81,7 +81,7 @@ def test_what_llvm_prints_survives_parsing():
             T.cuda.cta_sync()
 
     llir = harness.compile(count).asm["llir"]
-    module = syntax.parse(llir)
+    module = parsing.parse(llir)
     assert str(module) == llir and any(block.phis() for block in module.kernel.blocks)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from tirx_triton import CompileError
-from tirx_triton.backend.llvm import flow, syntax
+from tirx_triton.backend.llvm import flow, parsing
 from tirx_triton.backend.llvm.rematerialise import rematerialise
 
 FUNCTION = """define void @f(i1 %c, i32 %n) {
@@ -38,7 +38,7 @@ end:
 
 
 def test_valid_text_passes():
-    flow.verify(syntax.parse(FUNCTION))
+    flow.verify(parsing.parse(FUNCTION))
 
 
 @pytest.mark.parametrize(
@@ -55,11 +55,11 @@ def test_valid_text_passes():
 )
 def test_a_use_that_its_definition_does_not_dominate_is_an_error(old, new, problem):
     with pytest.raises(CompileError, match=problem):
-        flow.verify(syntax.parse(FUNCTION.replace(old, new)))
+        flow.verify(parsing.parse(FUNCTION.replace(old, new)))
 
 
 def test_a_loop_reads_its_own_start():
-    module = syntax.parse(FUNCTION)
+    module = parsing.parse(FUNCTION)
     rematerialise(module)
     flow.verify(module)
     entry, head, *_ = module.functions[0].blocks
@@ -67,6 +67,6 @@ def test_a_loop_reads_its_own_start():
 
 
 def test_an_instruction_is_added_before_all_of_a_switch():
-    head = syntax.parse(FUNCTION).functions[0].blocks[1]
+    head = parsing.parse(FUNCTION).functions[0].blocks[1]
     flow.add_at_end(head, "  %added = add i32 1, 1")
     assert [line.split()[0] for line in head.lines[2:4]] == ["%added", "switch"]

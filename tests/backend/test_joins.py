@@ -7,7 +7,7 @@ import pytest
 from kernels import hopper_gemm
 
 from tirx_triton import CompileError
-from tirx_triton.backend.llvm import syntax
+from tirx_triton.backend.llvm import parsing
 from tirx_triton.backend.llvm.joins import keep_counters_uniform
 
 LOOP = """define void @f(i1 %divergent) {
@@ -30,7 +30,7 @@ join:
 
 
 def rewritten(text):
-    module = syntax.parse(text)
+    module = parsing.parse(text)
     keep_counters_uniform(module)
     return str(module)
 

@@ -6,7 +6,7 @@ import torch
 from kernels import linear
 from tvm_tirx.script import tirx as T
 
-from tirx_triton.backend.llvm import rings, syntax
+from tirx_triton.backend.llvm import parsing, rings
 
 LOOP = """define void @f(i32 %n) {
 head:
@@ -22,7 +22,7 @@ head:
 
 
 def rewritten(text):
-    module = syntax.parse(text)
+    module = parsing.parse(text)
     rings.keep_one_counter(module)
     return str(module)
 

@@ -11,7 +11,7 @@ import tirx_triton
 from tirx_triton import CompileError, CompileWarning, driver, frontend
 from tirx_triton.backend import ptxas, spills
 from tirx_triton.backend.compiler import compiler_for
-from tirx_triton.backend.llvm import syntax
+from tirx_triton.backend.llvm import parsing
 from tirx_triton.backend.llvm.rematerialise import rematerialise
 from tirx_triton.ir.options import Options
 
@@ -115,7 +115,7 @@ OFFSET = f"ptrtoint (ptr addrspace(3) {ADDRESS} to i32)"
 
 def rematerialised(*lines):
     shared = "@tirx_shared_0_s = internal addrspace(3) global [8 x i32] undef"
-    module = syntax.parse(
+    module = parsing.parse(
         "\n".join([shared, "define void @f(ptr %p) {", *lines, "  ret void", "}"])
     )
     rematerialise(module)

@@ -9,7 +9,7 @@ from converting import convert, on_device
 from kernels import first
 from tvm_tirx.script import tirx as T
 
-from tirx_triton.passes import variants
+from tirx_triton.optimiser import variants
 
 m = T.dynamic("m", "int32")
 

@@ -23,7 +23,7 @@ from torch.library import triton_op, wrap_triton
 from torch.testing._internal.two_tensor import TwoTensor
 from tvm_tirx.script import tirx as T
 
-from tirx_triton.passes import variants
+from tirx_triton.optimiser import variants
 
 
 @pytest.fixture(autouse=True)

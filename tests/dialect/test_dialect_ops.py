@@ -94,7 +94,7 @@ def test_the_ops_lower_to_what_the_plain_emitter_writes(gemm, monkeypatch):
 
 
 def test_an_op_refuses_what_its_schema_does_not_have():
-    function = ttgir.Function("kernel", is_kernel=True, loc=None)
+    function = ttgir.Func("kernel", is_kernel=True, loc=None)
     b = ttgir.Builder(ttgir.Module(100, 1), function)
     word, long = b.i32(0), b.constant("i64", 0)
     tcgen05.Dealloc.emit(b, {"taddr": word, "ncols": word}, cta_group=1)

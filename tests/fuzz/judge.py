@@ -24,8 +24,7 @@ from tirx_triton import driver
 from tirx_triton.backend import ptxas, spills
 from tirx_triton.cache import entries
 from tirx_triton.ir import printer
-from tirx_triton.passes import variants
-from tirx_triton.passes.specialise import proposal
+from tirx_triton.optimiser import proposal, variants
 
 _IMPORTS = """\
 from fuzz import callees

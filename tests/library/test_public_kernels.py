@@ -11,7 +11,7 @@ import tirx_triton
 from benchmarks.library import baseline, catalog, code, emulate, export, hopper
 from benchmarks.library.problems import CASES
 from tirx_triton.backend.compiler import compiler_for
-from tirx_triton.backend.llvm import syntax
+from tirx_triton.backend.llvm import parsing
 from tirx_triton.backend.llvm.rematerialise import rematerialise
 from tirx_triton.ir.options import Options
 
@@ -101,7 +101,7 @@ def test_rematerialised_code_computes_the_same(name):
     config = export.config_of(name, small=True)
     with catalog.build(name, config, hopper.SMS) as (function,):
         kernel = tirx_triton.compile(function, arch=hopper.ARCH)
-    module = syntax.parse(kernel.asm["llir"])
+    module = parsing.parse(kernel.asm["llir"])
     rematerialise(module)
     llir = str(module)
     assert llir.count("%again.") > 20

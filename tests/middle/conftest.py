@@ -1,6 +1,6 @@
 import pytest
 
-from tirx_triton.passes import variants
+from tirx_triton.optimiser import variants
 
 
 @pytest.fixture(autouse=True)

@@ -7,10 +7,10 @@ import pytest
 
 from tirx_triton import ir
 from tirx_triton.ir.types import BOOL, INT32, INT64, UINT32
-from tirx_triton.passes.specialise.emitter import Emitter
-from tirx_triton.passes.specialise.facts import Requests
-from tirx_triton.passes.specialise.integers import Integers, limits
-from tirx_triton.passes.specialise.operations import Operations
+from tirx_triton.optimiser.emitter import Emitter
+from tirx_triton.optimiser.facts import Requests
+from tirx_triton.optimiser.integers import Integers, limits
+from tirx_triton.optimiser.operations import Operations
 
 
 def truncated(a, b):

@@ -7,7 +7,7 @@ from optimised import accesses, both, kind, m, n, position, run, stride, threads
 from tvm_tirx.script import tirx as T
 
 import tirx_triton
-from tirx_triton.passes import variants
+from tirx_triton.optimiser import variants
 
 F32, I32 = "float32", "int32"
 

@@ -12,7 +12,7 @@ from tvm_tirx.script import tirx as T
 
 import tirx_triton
 from tirx_triton import block_call, thread_call
-from tirx_triton.passes import variants
+from tirx_triton.optimiser import variants
 
 LIBRARY = """
 import triton

@@ -10,7 +10,7 @@ from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.analysis.provenance import ALLOCATORS, Provenance
 from tirx_triton.ir import ops
-from tirx_triton.ir.ops import Addresses, Conduct, Effect
+from tirx_triton.ir.ops import Addresses, CallEffects, Effect
 from tirx_triton.ir.types import HANDLE, INT32, TENSOR_MAP
 
 Sources = frozenset[ir.Var]
@@ -37,13 +37,13 @@ class Analysis:
 
     def __init__(self, program: ir.Program) -> None:
         self.program = program
-        self.conducts: dict[ir.Call, Conduct] = {}
+        self.call_effects: dict[ir.Call, CallEffects] = {}
         self._found: dict[ir.Function, Effects] = {}
 
-    def learn(self, conducts: Mapping[ir.Call, Conduct]) -> None:
+    def learn(self, call_effects: Mapping[ir.Call, CallEffects]) -> None:
         """What calls of CUDA C++ do, which is known only once that is compiled."""
-        if conducts:
-            self.conducts.update(conducts)
+        if call_effects:
+            self.call_effects.update(call_effects)
             self._found.clear()
 
     def of(self, function: ir.Function, kernel: ir.Kernel | None = None) -> Effects:
@@ -234,20 +234,20 @@ class _Tracer:
         for output in outputs:
             self._store(output.tensor, output.index, carried, _moved_address(opcode, inputs))
 
-    def _foreign(self, conduct: Conduct, given: Sequence[ir.Expr]) -> None:
+    def _foreign(self, known: CallEffects, given: Sequence[ir.Expr]) -> None:
         args = [
-            ir.Call(HANDLE, "address_of", (arg,)) if position in conduct.references else arg
+            ir.Call(HANDLE, "address_of", (arg,)) if position in known.references else arg
             for position, arg in enumerate(given)
         ]
         callee = Effects(
-            written={*conduct.written, *conduct.written_maps},
-            escaped=set(conduct.escaped),
-            hidden_writes=conduct.hidden_writes,
-            of_ops=conduct.effects,
-            read=set(range(len(args)) if conduct.read is None else conduct.read),
+            written={*known.written, *known.written_maps},
+            escaped=set(known.escaped),
+            hidden_writes=known.hidden_writes,
+            of_ops=known.effects,
+            read=set(range(len(args)) if known.read is None else known.read),
         )
         self._enter(callee, args)
-        self._through_maps.update(self._sources(args[each]) for each in conduct.written_maps)
+        self._through_maps.update(self._sources(args[each]) for each in known.written_maps)
 
     def _enter(self, callee: Effects, args: Sequence[ir.Expr]) -> None:
         self._hidden_writes |= callee.hidden_writes
@@ -296,8 +296,8 @@ class _Tracer:
             if callee := functions.get(node.attrs["callee"]):
                 self._enter(self._analysis.of(callee, self._kernel), args)
                 return _NOTHING
-        if conduct := self._analysis.conducts.get(node) or node.attrs.get(ops.CONDUCT):
-            self._foreign(conduct, args)
+        if known := self._analysis.call_effects.get(node) or node.attrs.get(ops.CALL_EFFECTS):
+            self._foreign(known, args)
             return _NOTHING
         if op == "cuda.wait_until" and isinstance(args[0], ir.Load):
             self._provenance.store(args[0].tensor, None)

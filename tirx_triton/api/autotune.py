@@ -14,12 +14,12 @@ from tirx_triton.api import trials
 from tirx_triton.api.binding import Arguments, Binder, Values
 from tirx_triton.api.configs import Config, as_config, require_config
 from tirx_triton.api.jit import Jit
-from tirx_triton.api.specialising import Specialising, on_device
+from tirx_triton.api.jit_base import Specialising, on_device
 from tirx_triton.cache import entries
 from tirx_triton.errors import ArgumentError, CompileError
+from tirx_triton.pytorch import direct
 from tirx_triton.runtime import mode
 from tirx_triton.runtime.kernel import Kernel
-from tirx_triton.runtime.operators import direct
 
 if TYPE_CHECKING:
     import triton
@@ -81,7 +81,7 @@ class _Tuning:
 
     def _run(self, arguments: Arguments, emulated: bool) -> Any:
         if direct.is_traced(arguments):
-            from tirx_triton.runtime.operators import graphs
+            from tirx_triton.pytorch import graphs
 
             return graphs.call_as_operator(self, arguments, emulated)
         kernel = self.tuner._select(self, arguments, emulated)

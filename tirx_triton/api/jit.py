@@ -8,7 +8,7 @@ from typing import Any, overload
 
 from tirx_triton import driver, frontend
 from tirx_triton.api.binding import Binder, Values
-from tirx_triton.api.specialising import Specialising
+from tirx_triton.api.jit_base import Specialising
 from tirx_triton.cache.artifact import Artifact
 from tirx_triton.frontend import fingerprint
 from tirx_triton.frontend.templates import Template

@@ -11,16 +11,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from tirx_triton.api.binding import MISSES, Arguments, Binder, Facts, Values
-from tirx_triton.api.specialising import Specialising, on_device
+from tirx_triton.api.jit_base import Specialising, on_device
 from tirx_triton.errors import ArgumentError, CompileError
 from tirx_triton.frontend.constexprs import exact_values
 from tirx_triton.frontend.templates import python_names
+from tirx_triton.pytorch import constants, direct, schemas
+from tirx_triton.pytorch.definition import Operator
+from tirx_triton.pytorch.plans import Plan
+from tirx_triton.pytorch.schemas import Variant, Writes
 from tirx_triton.runtime import mode
 from tirx_triton.runtime.kernel import Kernel
-from tirx_triton.runtime.operators import constants, direct, schemas
-from tirx_triton.runtime.operators.definition import Operator
-from tirx_triton.runtime.operators.plans import Plan
-from tirx_triton.runtime.operators.schemas import Variant, Writes
 
 # Stand-ins for what only a call will tell, with which a function is compiled to see what it writes.
 _SAMPLE_DTYPES = ("float32", "bfloat16", "float16", "int32")

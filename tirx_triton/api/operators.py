@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from tirx_triton.api.specialising import Specialising
+from tirx_triton.api.jit_base import Specialising
 from tirx_triton.runtime.kernel import Kernel
 
 if TYPE_CHECKING:

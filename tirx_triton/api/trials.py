@@ -72,7 +72,7 @@ class Backup:
             torch.cuda.synchronize()
 
     def restore(self) -> None:
-        from tirx_triton.runtime.operators import memory
+        from tirx_triton.pytorch import memory
 
         self._wait()
         for tensor, copy in self._pairs:

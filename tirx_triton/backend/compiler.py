@@ -20,7 +20,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.nvidia import compiler as cuda
 
 from tirx_triton.backend import ptx_text, versions
-from tirx_triton.backend.llvm import facts, joins, remarks, rings, symbols, syntax
+from tirx_triton.backend.llvm import facts, joins, parsing, remarks, rings, symbols
 from tirx_triton.ir.nodes import Dim3
 from tirx_triton.ir.options import Options
 
@@ -55,7 +55,7 @@ def _link(module: Any, llvm_ir: str) -> None:
         try:
             llvm.link_extern_libs(module, [path])
         except ValueError as error:
-            raise syntax.unexpected("LLVM cannot read the result") from error
+            raise parsing.unexpected("LLVM cannot read the result") from error
 
 
 def _keep_half_denormals(ptx: str) -> str:
@@ -134,12 +134,12 @@ class Compiler:
 
     def translate(
         self, ttgir: str, block: Dim3 | None, libraries: Sequence[str] = ()
-    ) -> syntax.Module:
+    ) -> parsing.Module:
         """LLVM IR as it is before optimisation."""
         llvm.init_targets()
         source, context = self.parse(ttgir), llvm.context()
         self._to_llvm_dialect(source, source.context)
-        module = syntax.parse(str(llvm.to_module(source, context)))
+        module = parsing.parse(str(llvm.to_module(source, context)))
         module.libraries = libraries
         facts.describe_asm(module)
         facts.describe_kernel(module, block)
@@ -148,12 +148,12 @@ class Compiler:
         symbols.keep_exports(module)
         return module
 
-    def optimise(self, module: syntax.Module, *, lightly: bool = False) -> syntax.Module:
+    def optimise(self, module: parsing.Module, *, lightly: bool = False) -> parsing.Module:
         """A copy that has libdevice linked, and has been through LLVM's O3 pipeline, or its O1."""
         level = llvm.OPTIMIZE_O1 if lightly else llvm.OPTIMIZE_O3
         keeps_denormals = any(facts.KEEPS_DENORMALS in text for text in module.libraries)
         flushes = self.options.ftz and not keeps_denormals
-        module = syntax.parse(self._run_pipeline(str(module), module.libraries, level))
+        module = parsing.parse(self._run_pipeline(str(module), module.libraries, level))
         joins.keep_counters_uniform(module)
         rings.keep_one_counter(module)
         symbols.export_again(module)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tirx_triton import ir
 from tirx_triton.backend import ptxas
 from tirx_triton.backend.compiler import Compiler
-from tirx_triton.backend.llvm import flow, syntax
+from tirx_triton.backend.llvm import flow, parsing
 from tirx_triton.backend.llvm.hoisting import forbid_hoisting
 from tirx_triton.backend.llvm.rematerialise import rematerialise
 from tirx_triton.backend.llvm.sinking import anchor_floats
@@ -26,14 +26,14 @@ _SMALL_SPILL = 16
 def _alternatives(compiler: Compiler, kernel: ir.Kernel, ttgir: str, llir: str) -> Iterator[str]:
     """Other LLVM IR for the kernel. Each gives up more optimisation than the last."""
 
-    def rematerialised(module: syntax.Module) -> str:
+    def rematerialised(module: parsing.Module) -> str:
         rematerialise(module)
         flow.verify(module)
         text = str(module)
         compiler.check_syntax(text)
         return text
 
-    yield rematerialised(syntax.parse(llir))
+    yield rematerialised(parsing.parse(llir))
     unoptimised = compiler.translate(ttgir, kernel.block, kernel.libraries)
     forbid_hoisting(unoptimised)
     anchor_floats(unoptimised)

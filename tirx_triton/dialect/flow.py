@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from tirx_triton.ttgir import Function
+from tirx_triton.ttgir import Func
 from tirx_triton.ttgir.dominators import Dominators
 
 
 class Flow:
     """Blocks are known by their numbers. A branch goes forward unless it closes a loop."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Func) -> None:
         blocks = self._blocks = function.blocks
         numbers = {block: number for number, block in enumerate(blocks)}
         self._dominators = Dominators(blocks[0])

@@ -8,7 +8,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from tirx_triton.dialect.flow import Flow
-from tirx_triton.ttgir import Function, Op, Value
+from tirx_triton.ttgir import Func, Op, Value
 from tirx_triton.ttgir import types as t
 
 _BYTES = re.compile(r"!llvm\.array<(\d+) x i8>")
@@ -31,7 +31,7 @@ class _Access(NamedTuple):
 class Locals:
     """Follows the local tensors that are only loaded from, and stored to at constant indices."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Func) -> None:
         self.flow = Flow(function)
         # Each pointer into a local tensor, and each value loaded from one -> that tensor.
         pointers = {op.result: op.result for op in function.prologue if op.name == "llvm.alloca"}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from tirx_triton.dialect.op import CustomOp
 from tirx_triton.dialect.scope import Scope
 from tirx_triton.errors import CompileError
-from tirx_triton.ttgir import Builder, Function, Module
+from tirx_triton.ttgir import Builder, Func, Module
 
 
 def lower(module: Module) -> None:
@@ -22,7 +22,7 @@ def lower(module: Module) -> None:
             _rewrite(module, function)
 
 
-def _rewrite(module: Module, function: Function) -> None:
+def _rewrite(module: Module, function: Func) -> None:
     b = Builder(module, function)
     blocks, function.blocks = function.blocks, []
     for block in blocks:

@@ -252,7 +252,7 @@ class Kernel(Function):
     alignments: Mapping[Var, int] = field(default_factory=dict)
     # What the host program encodes into a tensor-map parameter, where that is a single statement.
     tensor_maps: Mapping[Var, EncodeTensorMap] = field(default_factory=dict)
-    # The pointer parameters that passes/aliasing.py lets LLVM take as `noalias`.
+    # The pointer parameters that optimiser/aliasing.py lets LLVM take as `noalias`.
     unaliased: tuple[Var, ...] = ()
     # LLVM IR that defines the foreign functions that it calls.
     libraries: tuple[str, ...] = field(default=(), repr=False)

@@ -39,8 +39,8 @@ class Properties(NamedTuple):
     cheap: bool = False  # so cheap and harmless that it may run where its value is not wanted
 
 
-class Conduct(NamedTuple):
-    """What one call of foreign code does. A pass that knows puts it in `attrs[CONDUCT]`."""
+class CallEffects(NamedTuple):
+    """What one call of foreign code does. A pass that knows puts it in `attrs[CALL_EFFECTS]`."""
 
     effects: Effect
     written: frozenset[int] = frozenset()  # arguments, by position
@@ -51,7 +51,7 @@ class Conduct(NamedTuple):
     references: frozenset[int] = frozenset()  # elements that are passed by their addresses
 
 
-CONDUCT = "conduct"
+CALL_EFFECTS = "effects"
 
 # Function -> its number of arguments.
 MATH = {
@@ -179,8 +179,8 @@ _PTX_ARITHMETIC = frozenset(
 
 def of_call(call: nodes.Call) -> Properties:
     """An op that the table lacks may do anything."""
-    if CONDUCT in call.attrs:
-        return Properties(call.attrs[CONDUCT].effects)
+    if CALL_EFFECTS in call.attrs:
+        return Properties(call.attrs[CALL_EFFECTS].effects)
     if call.op in ("call_extern", "call_pure_extern"):
         name = call.args[0]
         if isinstance(name, nodes.Const) and name.value in _MATH_SYMBOLS:

@@ -209,9 +209,9 @@ class _Wrapper:
 
         if uses.leaks_stack:
             self.ctx.state(cuda_source.Unit).pinned.update(self.copies)
-        known = call.attrs.get(ops.CONDUCT) or ops.Conduct(ops.of_call(call).effects)
+        known = call.attrs.get(ops.CALL_EFFECTS) or ops.CallEffects(ops.of_call(call).effects)
         is_lost = any(not given({number}) for number in uses.written | uses.written_maps)
-        self.ctx.b.module.conducts[call] = ops.Conduct(
+        self.ctx.b.module.call_effects[call] = ops.CallEffects(
             known.effects | uses.effects,
             written=given(uses.written),
             escaped=known.escaped | given(uses.escaped) | positions(self.locals),

@@ -10,7 +10,7 @@ from tirx_triton.errors import CompileError, Diagnostic
 from tirx_triton.ir.types import TENSOR_MAP, VOID, Type
 from tirx_triton.lowering import cuda_source
 from tirx_triton.lowering.context import Context, register_type, rule
-from tirx_triton.ttgir import Builder, Function, Module, Parameter, Value
+from tirx_triton.ttgir import Builder, Func, Module, Parameter, Value
 from tirx_triton.ttgir import types as t
 
 _MAX_THREADS = 1024
@@ -56,7 +56,7 @@ def _lower(kernel: ir.Kernel, pinned: set[ir.Tensor]) -> tuple[Module, cuda_sour
     module = Module(
         kernel.options.capability, -(-threads // 32), kernel.options.arch, kernel.cluster
     )
-    function = Function(symbol(kernel.name), is_kernel=True, loc=kernel.loc)
+    function = Func(symbol(kernel.name), is_kernel=True, loc=kernel.loc)
     module.functions.append(function)
     for setting in kernel.options.ignored:
         module.diagnostics.append(Diagnostic(f"{setting} has no effect here", kernel.loc))
@@ -135,13 +135,13 @@ def call_helper(ctx: Context, call: ir.Call) -> Value | None:
     return ctx.b.call(callee, args, function.result)
 
 
-def _helper_function(caller: Context, helper: ir.Function) -> Function:
+def _helper_function(caller: Context, helper: ir.Function) -> Func:
     module, name = caller.b.module, f"tirx_device_{symbol(helper.name)}"
     for function in module.functions:
         if function.name == name:
             return function
     result = None if helper.return_type is VOID else register_type(helper.return_type)
-    function = Function(name, is_kernel=False, loc=helper.loc, result=result)
+    function = Func(name, is_kernel=False, loc=helper.loc, result=result)
     module.functions.append(function)
     ctx = Context(caller.kernel, helper, Builder(module, function), caller)
     ctx.state(_Unfinished).add(name)

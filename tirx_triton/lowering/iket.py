@@ -7,7 +7,7 @@ from tirx_triton.dialect import iket
 from tirx_triton.lowering.context import Context, rule
 from tirx_triton.lowering.threads import special_register, thread_rank
 from tirx_triton.passes.iket.checks import misplaced
-from tirx_triton.passes.iket.syntax import PREFIX, name_of, payload_of
+from tirx_triton.passes.iket.spelling import PREFIX, name_of, payload_of
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 

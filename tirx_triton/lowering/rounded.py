@@ -1,4 +1,4 @@
-"""Float arithmetic that no later stage may fuse or fold. passes/rounding.py asks for it."""
+"""Float arithmetic that no later stage may fuse or fold. optimiser/rounding.py asks for it."""
 
 from __future__ import annotations
 

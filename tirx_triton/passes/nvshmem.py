@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from tirx_triton import ir
 from tirx_triton.errors import CompileError, Location
 from tirx_triton.ir import nvshmem, ops, types
-from tirx_triton.ir.ops import Conduct, Effect
+from tirx_triton.ir.ops import CallEffects, Effect
 from tirx_triton.ir.options import Options
 from tirx_triton.passes import sites
 
@@ -137,7 +137,7 @@ def _direct(call: ir.Call, name: str, signature: Signature) -> ir.Call:
             raise CompileError(f"argument {position} of {name} must be {wanted}, got {arg.type}")
     if signature.result is types.VOID and call.type is not types.VOID:
         raise CompileError(f"{name} returns nothing, not {call.type}")
-    attrs = {"symbol": name, "signature": signature, ops.CONDUCT: _conduct(name, args)}
+    attrs = {"symbol": name, "signature": signature, ops.CALL_EFFECTS: _effects(name, args)}
     return ir.Call(call.type, op, tuple(args), attrs, loc=call.loc)
 
 
@@ -147,9 +147,9 @@ def _number(word: ir.Expr, numbers: Mapping[str, int], what: str) -> ir.Const:
     return ir.Const(types.INT32, numbers[_text(word)])
 
 
-def _conduct(name: str, args: Sequence[ir.Expr]) -> Conduct:
+def _effects(name: str, args: Sequence[ir.Expr]) -> CallEffects:
     if _QUERY.search(name):
-        return Conduct(Effect.PURE)
+        return CallEffects(Effect.PURE)
     written, escaped = frozenset[int](), frozenset[int]()
     if _PUT_WITH_SIGNAL.search(name):
         written = frozenset([0, _SIGNAL_POSITION])
@@ -158,7 +158,7 @@ def _conduct(name: str, args: Sequence[ir.Expr]) -> Conduct:
     elif not _ONLY_READS.search(name):
         escaped = frozenset(range(len(args)))
     # What other ranks have written appears after a wait, as if the kernel had written it.
-    return Conduct(_ANYTHING, written, escaped, hidden_writes=bool(_WAITS.search(name)))
+    return CallEffects(_ANYTHING, written, escaped, hidden_writes=bool(_WAITS.search(name)))
 
 
 def _from_cpp(call: ir.Call, signatures: Mapping[str, Signature]) -> ir.Call:
@@ -170,8 +170,8 @@ def _from_cpp(call: ir.Call, signatures: Mapping[str, Signature]) -> ir.Call:
     source = "\n".join([*lines, "#line 1", _HEADER.sub("", _text(call.args[-1]))])
     args = (*call.args[:-1], ir.Const(types.STRING, source))
     waits = any(map(_WAITS.search, signatures))
-    conduct = Conduct(_ANYTHING, escaped=frozenset(range(len(args))), hidden_writes=waits)
-    return replace(call, args=args, attrs={**call.attrs, ops.CONDUCT: conduct})
+    known = CallEffects(_ANYTHING, escaped=frozenset(range(len(args))), hidden_writes=waits)
+    return replace(call, args=args, attrs={**call.attrs, ops.CALL_EFFECTS: known})
 
 
 def _c_type(type: types.Type) -> str:

@@ -12,10 +12,10 @@ from tirx_triton.cache import files, saved
 from tirx_triton.cache.artifact import Artifact
 from tirx_triton.errors import EmulationError
 from tirx_triton.host import format
+from tirx_triton.pytorch import direct
 from tirx_triton.runtime import contact, mode
 from tirx_triton.runtime.emulation import Emulation
 from tirx_triton.runtime.gpu import Gpus
-from tirx_triton.runtime.operators import direct
 from tirx_triton.runtime.variants import AsChosen, AsWritten, Choices
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Kernel(_core.Function):
     _divert = __call__
 
     def _trace(self, args: tuple[object, ...], emulated: bool) -> Any:
-        from tirx_triton.runtime.operators import graphs
+        from tirx_triton.pytorch import graphs
 
         if not direct.traced_by_dynamo():
             return graphs.call_as_operator(self, args, emulated)

@@ -15,7 +15,7 @@ from typing import Any
 from tirx_triton.errors import Location
 from tirx_triton.ttgir import types as t
 from tirx_triton.ttgir.dominators import Dominators
-from tirx_triton.ttgir.module import Block, Declaration, Function, Module, Op, Value
+from tirx_triton.ttgir.module import Block, Declaration, Func, Module, Op, Value
 
 _FOLDS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -41,7 +41,7 @@ def _type_of(output: str | Value) -> str:
 
 
 class Builder:
-    def __init__(self, module: Module, function: Function) -> None:
+    def __init__(self, module: Module, function: Func) -> None:
         self.module = module
         self.function = function
         self.loc: Location | None = function.loc

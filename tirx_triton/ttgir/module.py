@@ -7,7 +7,7 @@ from typing import Any
 
 from tirx_triton.errors import Diagnostic, Location
 from tirx_triton.ir import Call
-from tirx_triton.ir.ops import Conduct
+from tirx_triton.ir.ops import CallEffects
 
 
 @dataclass(slots=True, eq=False)
@@ -77,7 +77,7 @@ class Declaration:
 
 
 @dataclass(slots=True, eq=False)
-class Function:
+class Func:
     """A kernel (`tt.func`) or a device function (`llvm.func`)."""
 
     name: str
@@ -101,7 +101,7 @@ class Module:
     symbols: dict[str, Global | Declaration] = field(default_factory=dict)
     # Type alias -> members. Written out, a wgmma's 128 results would be most of the module's text.
     structs: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    functions: list[Function] = field(default_factory=list)  # the kernel is the first
+    functions: list[Func] = field(default_factory=list)  # the kernel is the first
     diagnostics: list[Diagnostic] = field(default_factory=list)
     prelude: str = ""  # PTX declarations that inline PTX refers to
-    conducts: dict[Call, Conduct] = field(default_factory=dict)  # of the calls of CUDA C++
+    call_effects: dict[Call, CallEffects] = field(default_factory=dict)  # of the calls of CUDA C++

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirx_triton.errors import Location
-from tirx_triton.ttgir.module import Declaration, Function, Global, Module, Op, Parameter
-from tirx_triton.ttgir.syntax import quote, text_of
+from tirx_triton.ttgir.module import Declaration, Func, Global, Module, Op, Parameter
+from tirx_triton.ttgir.op_formats import quote, text_of
 
 
 class _Locations(dict[Location | None, str]):
@@ -88,7 +88,7 @@ def _bound(name: str, value: int | tuple[int, ...]) -> str:
     return f"nvvm.{name} = array<i32: {', '.join(map(str, value))}>"
 
 
-def _function(function: Function, locations: _Locations) -> Iterator[str]:
+def _function(function: Func, locations: _Locations) -> Iterator[str]:
     def line(op: Op) -> str:
         return f"    {text_of(op)}{locations[op.loc]}"
 

@@ -6,12 +6,12 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
-from tirx_triton.backend.callees import atomics, conduct
+from tirx_triton.backend.callees import atomics, side_effects
 from tirx_triton.backend.callees.failures import CALLER, reported
 from tirx_triton.backend.callees.source import Callee, Traced
 from tirx_triton.backend.compiler import compiler_for
 from tirx_triton.errors import CompileError
-from tirx_triton.ir.ops import Conduct
+from tirx_triton.ir.ops import CallEffects
 from tirx_triton.ir.options import Options
 
 _HEADER = re.compile(rf"(?m)^ *tt\.func public @{CALLER}\(.*\{{$")
@@ -47,14 +47,14 @@ class Unit:
         self.callee, self.traced = callee, traced
         self._compiler = compiler_for(options)
 
-    def conduct(self) -> Conduct:
+    def effects(self) -> CallEffects:
         callee = self.callee
         module, _ = self._run(self.traced.ttir, "ttgir" if callee.is_gluon else "ttir", ())
         if not callee.per_block and _TENSOR.search(str(module)):
             raise CompileError(
                 f"{callee.name} works on tensors, which belong to a whole block; use block_call"
             )
-        return conduct.of(module, [operand.type.is_address for operand in callee.operands])
+        return side_effects.of(module, [operand.type.is_address for operand in callee.operands])
 
     def compile(self, divisors: Sequence[int], ones: Collection[int]) -> Compiled:
         """`divisors` holds a power of two that divides each operand. Those at `ones` are 1."""

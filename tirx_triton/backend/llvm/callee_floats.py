@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
-from tirx_triton.backend.llvm.syntax import LOCAL, Function, Module
+from tirx_triton.backend.llvm.parsing import LOCAL, Function, Module
 from tirx_triton.ir.options import Options
 
 _FLOAT = r"half|bfloat|float|double"

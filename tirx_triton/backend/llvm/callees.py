@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from tirx_triton.backend.llvm.facts import IMPURE_ASM, KEEPS_DENORMALS, PURE_ASM
-from tirx_triton.backend.llvm.syntax import LOCAL, Module, unexpected
+from tirx_triton.backend.llvm.parsing import LOCAL, Module, unexpected
 
 RESULT = "tirx_result_"
 SHARED_ALIGNMENT = 1024  # what the widest swizzle needs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.syntax import Module, unexpected
+from tirx_triton.backend.llvm.parsing import Module, unexpected
 
 # Without `convergent`, LLVM may copy a barrier or a shuffle into both arms of a divergent branch.
 IMPURE_ASM = "convergent nounwind"

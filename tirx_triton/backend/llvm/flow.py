@@ -10,7 +10,7 @@ import heapq
 import re
 from collections.abc import Iterator
 
-from tirx_triton.backend.llvm.syntax import LOCAL, Block, Function, Module, unexpected
+from tirx_triton.backend.llvm.parsing import LOCAL, Block, Function, Module, unexpected
 
 _NAME = rf'{LOCAL}|%"[^"]*"'
 _DEFINITION = re.compile(rf"  ({_NAME}) = ")

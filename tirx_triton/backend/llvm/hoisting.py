@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.syntax import Module, unexpected
+from tirx_triton.backend.llvm.parsing import Module, unexpected
 
 _BACK_EDGE = re.compile(r'[^"]*, !llvm\.loop (!\d+)')
 _PROPERTIES = re.compile(r"((!\d+) = distinct !\{\2\b.*)\}")

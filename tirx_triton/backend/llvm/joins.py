@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 
 from tirx_triton.backend.llvm.copies import COPIES
-from tirx_triton.backend.llvm.syntax import LOCAL, Function, Module, unexpected
+from tirx_triton.backend.llvm.parsing import LOCAL, Function, Module, unexpected
 
 _MARK = ".pre-phi"  # in the name of each phi that the elimination makes
 _PHI = re.compile(rf"  ({LOCAL}) = phi (.*)")

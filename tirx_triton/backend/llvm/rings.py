@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 
 from tirx_triton.backend.llvm.copies import COPIES
-from tirx_triton.backend.llvm.syntax import LOCAL, Function, Module
+from tirx_triton.backend.llvm.parsing import LOCAL, Function, Module
 
 _MARK = ".decomposed"  # in the name of each remainder that LLVM computes from its quotient
 _PHI = re.compile(rf"  ({LOCAL}) = phi i32 ")

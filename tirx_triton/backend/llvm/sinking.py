@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.syntax import LOCAL, Module
+from tirx_triton.backend.llvm.parsing import LOCAL, Module
 
 _CONSTRAINTS = {"float": "f", "double": "d"}
 _ARITHMETIC = re.compile(rf"  ({LOCAL}) = (?:fadd|fsub|fmul|fdiv|select|call [^@]*@llvm\.)")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.syntax import GLOBAL, Function, Module, unexpected
+from tirx_triton.backend.llvm.parsing import GLOBAL, Function, Module, unexpected
 
 _PLACEHOLDER = re.compile(rf"define weak (.*? {GLOBAL}\(.*\)).* \{{")
 _STAND_IN = "@tirx_recursive_"

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tirx_triton.backend.compiler import compiler_for
-from tirx_triton.backend.llvm import callees, syntax
+from tirx_triton.backend.llvm import callees, parsing
 from tirx_triton.errors import CompileError
 from tirx_triton.ir import types
 from tirx_triton.ir.options import Options
@@ -68,7 +68,7 @@ class Excerpt:
             raise CompileError(f"NVSHMEM's device library has no function {name}")
         header = _DEFINITION.fullmatch(self.headers[name])
         if header is None:
-            raise syntax.unexpected(f"{name} has an unknown form", self.headers[name])
+            raise parsing.unexpected(f"{name} has an unknown form", self.headers[name])
         params = re.sub(r"\([^()]*\)", "", header[3]).split(", ") if header[3] else []
         spellings = [header[1], *(param.split()[0] for param in params)]
         if "byval" in header[3] or not _TYPES.keys() >= set(spellings):
@@ -87,7 +87,7 @@ def extract(library: Path, names: Collection[str], options: Options) -> Excerpt:
         raise CompileError(
             f"the LLVM of this Triton cannot read {library}; use an older NVSHMEM or a newer Triton"
         ) from error
-    module, headers = syntax.parse(text), {}
+    module, headers = parsing.parse(text), {}
     del module.items[module.line("@llvm.used = ")[0]]
     callees.drop_reflection_flag(module)
     for function in module.functions:

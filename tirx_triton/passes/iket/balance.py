@@ -12,8 +12,8 @@ from dataclasses import dataclass
 
 from tirx_triton import ir
 from tirx_triton.errors import Diagnostic
-from tirx_triton.passes.iket import syntax
-from tirx_triton.passes.iket.syntax import annotation, name_of
+from tirx_triton.passes.iket import spelling
+from tirx_triton.passes.iket.spelling import annotation, name_of
 
 _UNREACHED = -math.inf
 _MOST_TRIPS = 1024  # that are followed one by one, in all the loops of a nest together
@@ -29,7 +29,7 @@ def unbalanced(function: ir.Function) -> list[Diagnostic]:
 
 
 def _kind(statement: ir.Stmt) -> str | None:
-    return annotation(syntax.annotation_in(statement))
+    return annotation(spelling.annotation_in(statement))
 
 
 def _skeleton(block: ir.Block) -> ir.Block:
@@ -46,7 +46,7 @@ def _skeleton(block: ir.Block) -> ir.Block:
                 kept.append(_Loop(_trips(node) if all(map(_always_runs, body)) else None, body))
         elif (
             isinstance(node, ir.Break | ir.Continue)
-            or syntax.ends_thread(node)
+            or spelling.ends_thread(node)
             or _kind(node) in ("range_push", "range_pop")
         ):
             kept.append(node)
@@ -107,7 +107,7 @@ class _Walk:
                 count = max(self.block(node.then, count), self.block(node.otherwise, count))
             elif isinstance(node, _Loop):
                 count = self.loop(node, count)
-            elif (call := syntax.annotation_in(node)) is None:
+            elif (call := spelling.annotation_in(node)) is None:
                 count = self.jump(node, count)
             elif annotation(call) == self.RAISES:
                 count += 1

@@ -8,8 +8,15 @@ from tirx_triton import ir
 from tirx_triton.errors import CompileError, Location
 from tirx_triton.ir.ops import Effect, effects_of
 from tirx_triton.ir.types import BOOL, UINT8, UINT32, Type
-from tirx_triton.passes.iket import syntax
-from tirx_triton.passes.iket.syntax import PRODUCERS, Event, Family, annotation, name_of, payload_of
+from tirx_triton.passes.iket import spelling
+from tirx_triton.passes.iket.spelling import (
+    PRODUCERS,
+    Event,
+    Family,
+    annotation,
+    name_of,
+    payload_of,
+)
 from tirx_triton.tracing.records import PAYLOAD_FORMATS
 
 MAX_NAME_BYTES = 32
@@ -55,7 +62,7 @@ class Checked:
         self._started: set[str] = set()
         body = list(ir.statements(function.body))
         for statement in body:
-            if call := syntax.annotation_in(statement):
+            if call := spelling.annotation_in(statement):
                 self.calls[call] = call.loc or statement.loc or function.loc
                 try:
                     self._check_call(call)

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
 from tirx_triton.passes.iket.checks import MAX_NAME_BYTES, Checked, Events
-from tirx_triton.passes.iket.syntax import Event, Family, annotation, directive, name_of
+from tirx_triton.passes.iket.spelling import Event, Family, annotation, directive, name_of
 
 _POP_ID = 31
 _NATIVE_IDS, _EXTENDED_IDS = range(1, _POP_ID), range(64, 4096)

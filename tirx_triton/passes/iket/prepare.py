@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tirx_triton import deep, ir
 from tirx_triton.errors import CompileError, Diagnostic
-from tirx_triton.passes.iket import balance, collector, nvidia, syntax
+from tirx_triton.passes.iket import balance, collector, nvidia, spelling
 from tirx_triton.passes.iket.checks import Checked, Events, has_effects
 from tirx_triton.passes.iket.modes import Mode
 
@@ -24,11 +24,11 @@ def prepare(program: ir.Program, mode: Mode) -> None:
 
 
 def _is_annotated(function: ir.Function) -> bool:
-    return any(map(syntax.annotation_in, ir.statements(function.body)))
+    return any(map(spelling.annotation_in, ir.statements(function.body)))
 
 
 def _warn(kernel: ir.Function, diagnostic: Diagnostic) -> None:
-    warning = syntax.directive("warn", diagnostic.location, message=diagnostic.message)
+    warning = spelling.directive("warn", diagnostic.location, message=diagnostic.message)
     kernel.body.append(warning)
 
 
@@ -72,6 +72,6 @@ def _remove(found: Checked) -> None:
                 return []
             case ir.For() if emptied and not has_effects(statement.end):
                 return []
-        return [] if syntax.annotation_in(statement) else [statement]
+        return [] if spelling.annotation_in(statement) else [statement]
 
     ir.replace_statements(found.function.body, without)

@@ -1,1 +1,1 @@
-"""Kernels as operators of PyTorch's dispatcher. Of these modules, only `direct` needs no torch."""
+"""Pickles of operators name this package, so it keeps its path."""

@@ -12,13 +12,13 @@ import torch
 
 from tirx_triton.errors import ArgumentError, CompileError
 from tirx_triton.host import format
+from tirx_triton.pytorch import constants, direct, schemas
+from tirx_triton.pytorch.definition import Operator, untraced
+from tirx_triton.pytorch.direct import Launcher
+from tirx_triton.pytorch.functional import NAMESPACE
+from tirx_triton.pytorch.plans import NEEDS_ITS_OWN_MEMORY, Plan
 from tirx_triton.runtime import mode
 from tirx_triton.runtime.contact import Contact
-from tirx_triton.runtime.operators import constants, direct, schemas
-from tirx_triton.runtime.operators.definition import Operator, untraced
-from tirx_triton.runtime.operators.direct import Launcher
-from tirx_triton.runtime.operators.functional import NAMESPACE
-from tirx_triton.runtime.operators.plans import NEEDS_ITS_OWN_MEMORY, Plan
 
 _REVISION = 2  # of how a call is put into a graph
 # What an operator can carry for each kind of parameter.

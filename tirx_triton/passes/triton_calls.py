@@ -61,11 +61,11 @@ def _resolve_in(kernel: ir.Kernel) -> None:
         callee = registry.callee(symbol)
         warps = _warps(kernel) if callee.per_block else 1
         unit = Unit(callee, registry.trace(symbol, kernel.options.arch, warps), kernel.options)
-        conduct = unit.conduct()
+        known = unit.effects()
         if callee.per_block:
-            conduct = conduct._replace(effects=conduct.effects | Effect.UNKNOWN)
+            known = known._replace(effects=known.effects | Effect.UNKNOWN)
         op = BLOCK_CALL if callee.per_block else THREAD_CALL
-        return op, {"function": callee.name, "unit": unit, ops.CONDUCT: conduct}
+        return op, {"function": callee.name, "unit": unit, ops.CALL_EFFECTS: known}
 
     def resolved(call: ir.Call) -> ir.Call:
         if symbol := _symbol(call):

@@ -9,8 +9,8 @@ from typing import TypeVar
 
 from tirx_triton import ir
 from tirx_triton.ir.types import FLOAT32, Kind
-from tirx_triton.passes.specialise.facts import WIDEST_ACCESS
-from tirx_triton.passes.specialise.steps import Access, Compute, Read, Step, Write
+from tirx_triton.optimiser.facts import WIDEST_ACCESS
+from tirx_triton.optimiser.steps import Access, Compute, Read, Step, Write
 
 _Access = TypeVar("_Access", bound=Access)
 

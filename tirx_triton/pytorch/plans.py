@@ -10,11 +10,11 @@ import torch
 
 from tirx_triton.errors import ArgumentError
 from tirx_triton.host import format
+from tirx_triton.pytorch import direct
+from tirx_triton.pytorch.direct import Launcher
+from tirx_triton.pytorch.layouts import Layouts
+from tirx_triton.pytorch.views import Views
 from tirx_triton.runtime.contact import Contact
-from tirx_triton.runtime.operators import direct
-from tirx_triton.runtime.operators.direct import Launcher
-from tirx_triton.runtime.operators.layouts import Layouts
-from tirx_triton.runtime.operators.views import Views
 
 NEEDS_ITS_OWN_MEMORY = (
     "cannot be part of a graph: it communicates with other GPUs, and a graph may reorder such "

@@ -36,8 +36,8 @@ from tirx_triton.conversion.graph_values import (
     _storage,
     _value,
 )
-from tirx_triton.runtime.operators import memory
-from tirx_triton.runtime.operators.memory import Place
+from tirx_triton.pytorch import memory
+from tirx_triton.pytorch.memory import Place
 
 NAMESPACE = "tirx_triton"
 

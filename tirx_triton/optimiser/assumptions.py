@@ -14,12 +14,12 @@ from tirx_triton import ir
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Addresses, Effect
 from tirx_triton.ir.types import BOOL, INT32
-from tirx_triton.passes.specialise.integers import TYPES
-from tirx_triton.passes.specialise.normalise import local_scalar
-from tirx_triton.passes.specialise.steps import Branch
+from tirx_triton.optimiser.integers import TYPES
+from tirx_triton.optimiser.normalise import local_scalar
+from tirx_triton.optimiser.steps import Branch
 
 if TYPE_CHECKING:
-    from tirx_triton.passes.specialise.interpreter import Interpreter, Threads
+    from tirx_triton.optimiser.interpreter import Interpreter, Threads
 
 _ACTIVE_MASKS = ("cuda.__activemask", "gpu_warp_activemask")
 

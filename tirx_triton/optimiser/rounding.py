@@ -15,7 +15,7 @@ from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.ir import ops
 from tirx_triton.ir.traversal import child_fields
 from tirx_triton.ir.types import FLOAT32, Kind
-from tirx_triton.passes.specialise.normalise import exposed_tensors
+from tirx_triton.optimiser.normalise import exposed_tensors
 
 _Factors = tuple[ir.Expr, ...]
 _COMPARISONS = frozenset("eq ne lt le gt ge".split())

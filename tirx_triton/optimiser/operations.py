@@ -7,8 +7,8 @@ from typing import Any
 
 from tirx_triton import ir
 from tirx_triton.ir.types import BOOL, Type
-from tirx_triton.passes.specialise.division import Division
-from tirx_triton.passes.specialise.integers import TYPES, Integers
+from tirx_triton.optimiser.division import Division
+from tirx_triton.optimiser.integers import TYPES, Integers
 
 _HINTS = frozenset("likely gpu_thread_invariant ignore_loop_partition".split())
 

@@ -14,8 +14,8 @@ from typing import cast
 from tirx_triton import ir
 from tirx_triton.analysis.divisibility import Sum, factor_of
 from tirx_triton.ir.types import BOOL, INT32, INT64, UINT32, UINT64, Kind, Type
-from tirx_triton.passes.specialise.emitter import Emitter
-from tirx_triton.passes.specialise.facts import Requests
+from tirx_triton.optimiser.emitter import Emitter
+from tirx_triton.optimiser.facts import Requests
 
 TYPES = (INT32, INT64, UINT32, UINT64)
 Bounds = tuple[int, int]  # both included

@@ -6,9 +6,9 @@ import itertools
 
 from tirx_triton import ir
 from tirx_triton.ir.types import INT32, STRING
-from tirx_triton.passes.specialise.facts import MOST_BLOCKS, Facts
-from tirx_triton.passes.specialise.integers import Integers
-from tirx_triton.passes.specialise.operations import Operations
+from tirx_triton.optimiser.facts import MOST_BLOCKS, Facts
+from tirx_triton.optimiser.integers import Integers
+from tirx_triton.optimiser.operations import Operations
 
 Indices = dict[tuple[str, str], ir.Expr]
 

@@ -15,10 +15,10 @@ from tirx_triton.api.binding import MISSES, Arguments, Binder, Facts, Values
 from tirx_triton.errors import ArgumentError
 from tirx_triton.frontend.constexprs import exact_values
 from tirx_triton.frontend.templates import Template
+from tirx_triton.pytorch import direct
+from tirx_triton.pytorch.direct import Launcher, traced_by_dynamo
 from tirx_triton.runtime import mode
 from tirx_triton.runtime.kernel import holds_its_grid
-from tirx_triton.runtime.operators import direct
-from tirx_triton.runtime.operators.direct import Launcher, traced_by_dynamo
 
 _L = TypeVar("_L", bound=Launcher)
 
@@ -89,7 +89,7 @@ class Specialising(abc.ABC, Generic[_L]):
         return launcher.check(*arguments)
 
     def _trace(self, args: Arguments, kwargs: Values, emulated: bool) -> Any:
-        from tirx_triton.runtime.operators import graphs
+        from tirx_triton.pytorch import graphs
 
         facts, arguments = self.binder.facts(args, kwargs)
         eagerly = functools.partial(self.emulate if emulated else self.__call__, *args, **kwargs)
@@ -98,7 +98,7 @@ class Specialising(abc.ABC, Generic[_L]):
     def _resolve(self, args: Arguments, kwargs: Values) -> tuple[_L, Arguments]:
         facts, arguments = self.binder.facts(args, kwargs)
         if direct.has_fakes(arguments):
-            from tirx_triton.runtime.operators import constants
+            from tirx_triton.pytorch import constants
 
             facts = Facts(*constants.concrete((*facts,)))
         return self._launcher_for(facts, direct.gpu_of(arguments)), arguments

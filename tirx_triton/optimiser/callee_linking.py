@@ -11,12 +11,12 @@ from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.analysis.divisibility import power_of_two_factor
 from tirx_triton.analysis.launches import SHARED_FIELD, dynamic_shared_bytes
-from tirx_triton.backend.llvm import callee_floats, callees, syntax
+from tirx_triton.backend.llvm import callee_floats, callees, parsing
 from tirx_triton.errors import CompileError
 from tirx_triton.ir import ops, types
+from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
 from tirx_triton.passes import sites
-from tirx_triton.passes.specialise.facts import WIDEST_ACCESS, Facts
-from tirx_triton.passes.triton_calls.resolving import BLOCK_CALL, THREAD_CALL
+from tirx_triton.passes.triton_calls import BLOCK_CALL, THREAD_CALL
 
 
 class _Linked(NamedTuple):
@@ -77,7 +77,7 @@ class Linker:
                 "tcgen05.relinquish_alloc_permit"
             )
         digest = hashlib.sha256(f"{call.op} {compiled.llvm_ir}".encode()).hexdigest()
-        symbol, module = f"tirx_triton_{digest[:16]}", syntax.parse(compiled.llvm_ir)
+        symbol, module = f"tirx_triton_{digest[:16]}", parsing.parse(compiled.llvm_ir)
         pure, per_block = not ops.of_call(call).effects, call.op == BLOCK_CALL
         callees.make_function(module, symbol, pure=pure, per_block=per_block)
         if not per_block:

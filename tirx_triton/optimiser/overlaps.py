@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from tirx_triton import ir
-from tirx_triton.passes.specialise.facts import Facts
-from tirx_triton.passes.specialise.integers import Integers
-from tirx_triton.passes.specialise.steps import Place
+from tirx_triton.optimiser.facts import Facts
+from tirx_triton.optimiser.integers import Integers
+from tirx_triton.optimiser.steps import Place
 
 
 class Overlaps:

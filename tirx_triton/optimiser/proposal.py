@@ -11,11 +11,11 @@ from tirx_triton import ir
 from tirx_triton.analysis.launches import Site
 from tirx_triton.errors import Diagnostic
 from tirx_triton.ir.types import BOOL, INT64
-from tirx_triton.passes.specialise import obstacles
-from tirx_triton.passes.specialise.attempt import Attempt, bytes_at_once
-from tirx_triton.passes.specialise.facts import WIDEST_ACCESS, Unsupported
-from tirx_triton.passes.specialise.search import Hints, Search
-from tirx_triton.passes.specialise.steps import Read
+from tirx_triton.optimiser import obstacles
+from tirx_triton.optimiser.attempt import Attempt, bytes_at_once
+from tirx_triton.optimiser.facts import WIDEST_ACCESS, Unsupported
+from tirx_triton.optimiser.search import Hints, Search
+from tirx_triton.optimiser.steps import Read
 
 _SMALL_GRID_THREADS_PER_SM = 512  # at most, on a GPU of 128 SMs; that leaves each 128 registers
 _TIES_BLOCKS = ("cluster.x", "preferred_cluster.x", "cooperative")

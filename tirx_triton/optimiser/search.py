@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from tirx_triton import ir
-from tirx_triton.passes.specialise import obstacles
-from tirx_triton.passes.specialise.attempt import Attempt
-from tirx_triton.passes.specialise.facts import WIDEST_ACCESS, Facts, Unsupported
-from tirx_triton.passes.specialise.integers import TYPES
-from tirx_triton.passes.specialise.normalise import exposed_tensors, normalised
-from tirx_triton.passes.specialise.obstacles import Obstacle
-from tirx_triton.passes.specialise.steps import Write, flatten
+from tirx_triton.optimiser import obstacles
+from tirx_triton.optimiser.attempt import Attempt
+from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts, Unsupported
+from tirx_triton.optimiser.integers import TYPES
+from tirx_triton.optimiser.normalise import exposed_tensors, normalised
+from tirx_triton.optimiser.obstacles import Obstacle
+from tirx_triton.optimiser.steps import Write, flatten
 
 _WIDEST = 8  # threads in one, along an axis
 _MOST_STEPS = 6000  # in all the attempts at doing without a fact, which take about a second

@@ -16,10 +16,10 @@ from tirx_triton import ir
 from tirx_triton.analysis.launches import Site, sites_of
 from tirx_triton.backend.callees import registry
 from tirx_triton.errors import Diagnostic
+from tirx_triton.optimiser.callee_linking import Linker
+from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
 from tirx_triton.passes import sites
-from tirx_triton.passes.specialise.facts import WIDEST_ACCESS, Facts
-from tirx_triton.passes.triton_calls.linking import Linker
-from tirx_triton.passes.triton_calls.resolving import BLOCK_CALL, THREAD_CALL
+from tirx_triton.passes.triton_calls import BLOCK_CALL, THREAD_CALL
 
 _LOADS = r"(?:ld\.global|cp\.async)[\w.:]*|= load [^,]*, ptr addrspace\(1\)"
 _ACCESSES = rf"{_LOADS}|(?:st|atom|red)\.global[\w.:]*|store <\d+ x \w+>"

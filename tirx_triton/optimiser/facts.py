@@ -21,7 +21,7 @@ class Facts:
     # A power of two that divides an integer parameter, or the address in a pointer parameter.
     multiples: Mapping[ir.Var, int] = field(default_factory=dict)
     ones: frozenset[ir.Var] = frozenset()  # strides that are 1
-    unaliased: tuple[ir.Var, ...] = ()  # as passes/aliasing.py promises
+    unaliased: tuple[ir.Var, ...] = ()  # as optimiser/aliasing.py promises
     most_blocks: int = MOST_BLOCKS[0]  # along x, so that offsets fit 32 bits
     small_grid: bool = False  # so that a thread may take many registers
     widths: tuple[int, int] = (1, 1)  # how many of the user's threads are one, along x and y

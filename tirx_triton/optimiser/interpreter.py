@@ -14,15 +14,15 @@ from typing import TypeVar
 from tirx_triton import ir
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import BOOL, INT32, VOID, Kind, Type
-from tirx_triton.passes.specialise import assumptions, loops
-from tirx_triton.passes.specialise.emitter import Emitter
-from tirx_triton.passes.specialise.facts import Facts, Requests
-from tirx_triton.passes.specialise.grid import Grid
-from tirx_triton.passes.specialise.integers import TYPES, Integers
-from tirx_triton.passes.specialise.memory import Memory
-from tirx_triton.passes.specialise.normalise import local_scalar
-from tirx_triton.passes.specialise.operations import Operations
-from tirx_triton.passes.specialise.steps import Branch, Fixed
+from tirx_triton.optimiser import assumptions, loops
+from tirx_triton.optimiser.emitter import Emitter
+from tirx_triton.optimiser.facts import Facts, Requests
+from tirx_triton.optimiser.grid import Grid
+from tirx_triton.optimiser.integers import TYPES, Integers
+from tirx_triton.optimiser.memory import Memory
+from tirx_triton.optimiser.normalise import local_scalar
+from tirx_triton.optimiser.operations import Operations
+from tirx_triton.optimiser.steps import Branch, Fixed
 
 _Key = TypeVar("_Key", bound=Hashable)
 _LAZY = frozenset("select if_then_else and or".split())

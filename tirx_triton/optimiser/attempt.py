@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tirx_triton import ir
-from tirx_triton.passes.specialise import steps
-from tirx_triton.passes.specialise.facts import MOST_BLOCKS, WIDEST_ACCESS, Facts
-from tirx_triton.passes.specialise.interpreter import Interpreter
-from tirx_triton.passes.specialise.schedule import Scheduler
-from tirx_triton.passes.specialise.steps import Access, Branch, Fixed, Loop, Step, Write
+from tirx_triton.optimiser import steps
+from tirx_triton.optimiser.facts import MOST_BLOCKS, WIDEST_ACCESS, Facts
+from tirx_triton.optimiser.interpreter import Interpreter
+from tirx_triton.optimiser.schedule import Scheduler
+from tirx_triton.optimiser.steps import Access, Branch, Fixed, Loop, Step, Write
 
 
 class Cost(NamedTuple):

@@ -10,7 +10,7 @@ from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis
 from tirx_triton.analysis.launches import Site, sites_of
 from tirx_triton.ir.types import BOOL, INT64, UINT64
-from tirx_triton.passes import aliasing
+from tirx_triton.optimiser import aliasing
 
 
 def variant_name(kernel: str, number: int) -> str:

@@ -10,8 +10,8 @@ from typing import Any
 from tirx_triton import ir
 from tirx_triton.errors import Location
 from tirx_triton.ir.types import BOOL, Kind, Type
-from tirx_triton.passes.specialise.facts import Unsupported
-from tirx_triton.passes.specialise.steps import Branch, Compute, Fixed, Read, Step
+from tirx_triton.optimiser.facts import Unsupported
+from tirx_triton.optimiser.steps import Branch, Compute, Fixed, Read, Step
 
 _MOST_STEPS = 6000
 

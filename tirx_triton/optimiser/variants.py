@@ -2,7 +2,7 @@
 
 One is for round and aligned sizes, and may be widened. One is for any sizes. A kernel that reduces
 in a loop gets a third for small grids, where only the loads of each thread can hide the latency.
-passes/dispatch.py makes the host choose.
+optimiser/dispatch.py makes the host choose.
 """
 
 from __future__ import annotations
@@ -17,8 +17,7 @@ from tirx_triton.analysis.launches import Site, sites_of
 from tirx_triton.errors import Diagnostic
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import Kind
-from tirx_triton.passes import aliasing, rounding
-from tirx_triton.passes.specialise import obstacles
+from tirx_triton.optimiser import aliasing, obstacles, rounding
 
 # With a few 16-byte loads each, this many threads keep an H100's memory busy.
 FULL_GRID_THREADS = 2**16
@@ -50,7 +49,7 @@ def _specialise(kernel: ir.Kernel, analysis: Analysis, sites: Sequence[Site]) ->
     if obstacle := obstacles.to_specialising(kernel):
         kernel.remarks = (obstacles.remark("not specialised", obstacle),)
     else:
-        from tirx_triton.passes.specialise.proposal import (
+        from tirx_triton.optimiser.proposal import (
             propose,  # slow, and tuned kernels skip it
         )
 
@@ -75,7 +74,11 @@ def _linked_code(kernel: ir.Kernel) -> obstacles.Obstacle | None:
     """LLVM IR from elsewhere, whose rounding we cannot settle."""
     for function in (kernel, *kernel.helpers.values()):
         for loc, node in obstacles.located(function):
-            if isinstance(node, ir.Call) and ops.CONDUCT in node.attrs and not _is_formula(node):
+            if (
+                isinstance(node, ir.Call)
+                and ops.CALL_EFFECTS in node.attrs
+                and not _is_formula(node)
+            ):
                 return loc, f"{node.op} runs code that the optimiser does not see"
     return None
 

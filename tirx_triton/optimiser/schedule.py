@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tirx_triton import ir
 from tirx_triton.ir.types import BOOL
-from tirx_triton.passes.specialise.merging import Merger
-from tirx_triton.passes.specialise.steps import (
+from tirx_triton.optimiser.merging import Merger
+from tirx_triton.optimiser.steps import (
     Access,
     Branch,
     Compute,

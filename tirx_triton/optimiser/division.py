@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tirx_triton import ir
 from tirx_triton.ir.types import UINT32, UINT64
-from tirx_triton.passes.specialise.integers import Bounds, Integers
+from tirx_triton.optimiser.integers import Bounds, Integers
 
 Pair = tuple[ir.Expr, ir.Expr]  # a quotient and a remainder
 

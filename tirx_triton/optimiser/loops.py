@@ -12,13 +12,13 @@ from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import Location
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import BOOL, INT32
-from tirx_triton.passes.specialise.facts import Facts, Unsupported
-from tirx_triton.passes.specialise.integers import TYPES, limits
-from tirx_triton.passes.specialise.normalise import local_scalar
-from tirx_triton.passes.specialise.steps import Branch, Fixed, Loop
+from tirx_triton.optimiser.facts import Facts, Unsupported
+from tirx_triton.optimiser.integers import TYPES, limits
+from tirx_triton.optimiser.normalise import local_scalar
+from tirx_triton.optimiser.steps import Branch, Fixed, Loop
 
 if TYPE_CHECKING:
-    from tirx_triton.passes.specialise.interpreter import Interpreter, Thread, Threads
+    from tirx_triton.optimiser.interpreter import Interpreter, Thread, Threads
 
 _MOST_UNROLLED_ACCESSES = 32  # of one of the user's threads
 # In one thread: as a rule, in a widened one, and in a grid so small that registers are plenty.

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tirx_triton.backend.llvm.callees import RESULT
-from tirx_triton.ir.ops import Conduct, Effect
+from tirx_triton.ir.ops import CallEffects, Effect
 from tirx_triton.ptx.effects import of_inline
 
 _PURE_DIALECTS = ("arith.", "math.", "ub.")
@@ -38,7 +38,7 @@ _SYSTEM_ATOMIC = re.compile(r"\btt\.atomic_\w+ [\w, ]*\bsys\b")
 _ELSEWHERE = -1  # stands for any address that no argument gave
 
 
-def of(module: Any, pointers: Sequence[bool]) -> Conduct:
+def of(module: Any, pointers: Sequence[bool]) -> CallEffects:
     """`pointers` says which arguments are pointers."""
     tracer = _Tracer()
     module.walk(tracer.visit)  # an op comes after those in its regions
@@ -46,7 +46,7 @@ def of(module: Any, pointers: Sequence[bool]) -> Conduct:
     positions = {function.args(n).id(): n for n, is_pointer in enumerate(pointers) if is_pointer}
     read, written, escaped = map(tracer.origins, (tracer.read, tracer.written, tracer.escaped))
     peers = Effect.AWAITS_PEERS if _SYSTEM_ATOMIC.search(str(module)) else Effect.PURE
-    return Conduct(
+    return CallEffects(
         tracer.effects | peers,
         written=frozenset(positions[value] for value in written & positions.keys()),
         escaped=frozenset(positions[value] for value in escaped & positions.keys()),

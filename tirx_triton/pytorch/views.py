@@ -9,11 +9,11 @@ import torch
 
 from tirx_triton.errors import ArgumentError
 from tirx_triton.host import format
+from tirx_triton.pytorch import memory
+from tirx_triton.pytorch.direct import Candidate
+from tirx_triton.pytorch.layouts import Layouts
 from tirx_triton.runtime import interop
 from tirx_triton.runtime.contact import Contact
-from tirx_triton.runtime.operators import memory
-from tirx_triton.runtime.operators.direct import Candidate
-from tirx_triton.runtime.operators.layouts import Layouts
 
 _TENSOR_MAP_ALIGNMENT = 128  # the most that a tensor map asks of an address
 

@@ -1,0 +1,1 @@
+"""Kernels as operators of PyTorch's dispatcher. Of these modules, only `direct` needs no torch."""

@@ -1,0 +1,163 @@
+"""PyTorch's CustomOpDef, with shorter ways to the kernel."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import _C
+from torch._C import DispatchKey, DispatchKeySet
+from torch._library import autograd, custom_ops
+from torch.autograd import forward_ad
+from torch.compiler import is_dynamo_compiling
+
+from tirx_triton.errors import ArgumentError
+from tirx_triton.pytorch import functional
+
+_BACKENDS = ("CPU", "CUDA")
+_PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = frozenset({*_PLAIN_TENSORS, int, float, bool, type(None), torch.dtype})
+
+untraced: Callable[[Callable[..., Any]], Callable[..., Any]] = torch.compiler.disable
+
+
+class Operator(custom_ops.CustomOpDef):
+    """The dispatcher costs more than a launch, and sends a call through Python once for autograd,
+    once to mark what it writes, and once for the device. So when nothing would look at a call:
+
+    - the operator itself calls `run`, with no dispatcher;
+    - `torch.ops`, which compiled graphs use, calls `run` from the first of those three.
+
+    `run` must therefore mark what it writes.
+    """
+
+    def __init__(
+        self, name: str, schema: str, run: Callable[..., Any], run_on_fakes: Callable[..., Any]
+    ) -> None:
+        namespace, _, short_name = name.partition("::")
+        if not short_name:
+            raise ValueError(f"expected a name such as 'mylib::rms_norm', got {name!r}")
+        super().__init__(namespace, short_name, schema, run)
+        self.register_fake(run_on_fakes)
+        self.register_kernel(None, run)
+        functional.register(self, run_on_fakes)
+        self._run = run
+        self._has_own_kernel, self._has_autocast = True, False
+        # Types of arguments that the dispatcher has accepted, and where the first tensor is.
+        self._plain_calls: dict[tuple[type, ...], int] = {}
+        library: Any = self._lib
+        record = untraced(autograd.make_autograd_impl(self._opoverload, self))
+        for backend in _BACKENDS:
+            kernel = self._shortcut(backend, run, record)
+            library.impl(short_name, kernel, f"Autograd{backend}", with_keyset=True)
+        if self._opoverload._schema.is_mutable:
+            # PyTorch's own copying of negated tensors fails unless what is written is returned.
+            library.impl(short_name, torch.library.fallthrough_kernel, "Negative")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if is_dynamo_compiling() or kwargs:
+            return self._opoverload(*args, **kwargs)
+        types = tuple(map(type, args))
+        tensor = self._plain_calls.get(types)
+        if tensor is None:
+            results = self._opoverload(*args)
+            tensors = [at for at, kind in enumerate(types) if kind in _PLAIN_TENSORS]
+            if tensors and _PLAIN_TYPES.issuperset(types) and not _is_watched():
+                self._plain_calls[types] = tensors[0]
+            return results
+        if (
+            not self._has_own_kernel
+            or (_C.is_grad_enabled() and _C._any_requires_grad(*args))
+            or (self._has_autocast and _C._is_any_autocast_enabled())
+            or args[tensor].is_meta
+            or _is_watched()
+        ):
+            return self._opoverload(*args)
+        try:
+            return self._run(*args)
+        except (
+            ArgumentError
+        ):  # as for any tensor with no memory, which the dispatcher may give some
+            if all(_is_plain(arg) for arg in args if isinstance(arg, torch.Tensor)):
+                raise
+        return self._opoverload(*args)
+
+    def _shortcut(
+        self, backend: str, run: Callable[..., Any], record: Callable[..., Any]
+    ) -> Callable[..., Any]:
+        plain = _plain_keysets(backend)
+
+        def kernel(keyset: DispatchKeySet, *args: Any) -> Any:
+            if forward_ad._current_level >= 0:
+                self._refuse_tangents(args)
+            if (
+                not is_dynamo_compiling()
+                and self._has_own_kernel
+                and keyset.raw_repr() in plain
+                and not (_C.is_grad_enabled() and _C._any_requires_grad(*args))
+            ):
+                return run(*args)
+            return record(keyset, *args)
+
+        return kernel
+
+    def _refuse_tangents(self, args: tuple[Any, ...]) -> None:
+        """PyTorch would take the operator for a constant."""
+        tensors = (arg for arg in args if isinstance(arg, torch.Tensor))
+        unpack: Any = forward_ad.unpack_dual
+        if any(unpack(tensor).tangent is not None for tensor in tensors):
+            raise NotImplementedError(
+                f"{self._qualname} has no forward-mode derivative; call it from a "
+                "torch.autograd.Function that defines jvp, or pass tensors that are detached"
+            )
+
+    def register_kernel(self, device_types: Any, fn: Any = None, /) -> Any:
+        self._has_own_kernel = False
+        return super().register_kernel(device_types, fn)
+
+    def register_autocast(self, device_type: str, cast_inputs: torch.dtype) -> Any:
+        self._has_autocast = True
+        return super().register_autocast(device_type, cast_inputs)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        from tirx_triton.runtime.operators.definition import _registered
+
+        return _registered, (self._qualname,)
+
+
+def _is_watched() -> bool:
+    """Whether a mode, a transform, a tracer, a tangent or the profiler may need the dispatcher."""
+    return bool(
+        forward_ad._current_level >= 0
+        or _C._is_torch_function_mode_enabled()
+        or _C._len_torch_dispatch_stack()
+        or _C._are_functorch_transforms_active()
+        or _C._is_tracing()
+        or _C._autograd._profiler_enabled()
+    )
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    """Whether the dispatcher would hand it on as it is."""
+    keys = _C._dispatch_keys(tensor)
+    special = (DispatchKey.ZeroTensor, DispatchKey.Conjugate, DispatchKey.Functionalize)
+    return not (tensor.is_meta or any(map(keys.has, special))) and _C._has_storage(tensor)
+
+
+def find_operator(name: str) -> object:
+    if name not in custom_ops.OPDEFS:
+        raise RuntimeError(f"import the module that registers the operator {name} first")
+    return custom_ops.OPDEFS[name]
+
+
+@functools.cache
+def _plain_keysets(backend: str) -> frozenset[int]:
+    """What reaches autograd for ordinary tensors, when no mode or transform is active."""
+    keys = DispatchKeySet(getattr(DispatchKey, backend))
+    keys |= DispatchKeySet(getattr(DispatchKey, f"Autograd{backend}"))
+    return frozenset({keys.raw_repr(), keys.add(DispatchKey.ADInplaceOrView).raw_repr()})
