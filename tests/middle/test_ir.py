@@ -9,7 +9,7 @@ from tvm_tirx.script import tirx as T
 
 from tirx_triton import CompileError, deep, frontend, ir
 from tirx_triton.analysis.definitions import Definitions
-from tirx_triton.analysis.divisibility import power_of_two_factor
+from tirx_triton.analysis.integers import power_of_two_factor
 from tirx_triton.host import expressions
 from tirx_triton.ir import ops, printer
 from tirx_triton.ir.ops import Effect

@@ -9,7 +9,7 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from tirx_triton.analysis.divisibility import Sum, factor_of
+from tirx_triton.analysis.integers import Sum, factor_of
 from tirx_triton.dialect.locals import Locals, element_size
 from tirx_triton.dialect.op import CustomOp
 from tirx_triton.ttgir import Block, Global, Module, Op, Value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import ClassVar
 
-from tirx_triton.analysis.divisibility import Sum
+from tirx_triton.analysis.integers import Sum
 from tirx_triton.dialect.op import CustomOp, Operand, schema
 from tirx_triton.dialect.scope import Scope
 from tirx_triton.errors import CompileError

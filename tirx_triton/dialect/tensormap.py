@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from tirx_triton.analysis.divisibility import Sum
+from tirx_triton.analysis.integers import Sum
 from tirx_triton.dialect import tensormap_type
 from tirx_triton.dialect.facts import array_of
 from tirx_triton.dialect.instruction import (

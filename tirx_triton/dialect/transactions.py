@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
-from tirx_triton.analysis.divisibility import Sum
+from tirx_triton.analysis.integers import Sum
 from tirx_triton.dialect.facts import array_of
 from tirx_triton.dialect.instruction import (
     ADDRESS,

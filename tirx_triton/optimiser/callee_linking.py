@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
-from tirx_triton.analysis.divisibility import power_of_two_factor
+from tirx_triton.analysis.integers import power_of_two_factor
 from tirx_triton.analysis.launches import SHARED_FIELD, dynamic_shared_bytes
 from tirx_triton.backend.llvm import callee_floats, callees, parsing
 from tirx_triton.errors import CompileError

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import cast
 
 from tirx_triton import ir
-from tirx_triton.analysis.divisibility import Sum, factor_of
+from tirx_triton.analysis.integers import Sum, factor_of
 from tirx_triton.ir.types import BOOL, INT32, INT64, UINT32, UINT64, Kind, Type
 from tirx_triton.optimiser.emitter import Emitter
 from tirx_triton.optimiser.facts import Requests

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from tirx_triton import ir
-from tirx_triton.analysis.divisibility import Sum
+from tirx_triton.analysis.integers import Sum
 from tirx_triton.errors import Location
 from tirx_triton.ir.types import Type
 
