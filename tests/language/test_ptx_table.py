@@ -14,6 +14,7 @@ import tirx_triton
 from tirx_triton import driver, frontend
 from tirx_triton.backend import ptxas
 from tirx_triton.backend.compiler import compiler_for
+from tirx_triton.dialect import tcgen05
 
 TABLE_ISA = 94  # the version of PTX that the table describes
 
@@ -120,7 +121,7 @@ def without_registers(text):
 
 
 @pytest.mark.parametrize("name", table.TABLE)
-def test_entry(name):
+def test_entry(name, monkeypatch):
     variant = Variant(table.TABLE[name])
     opcode = ".".join([variant.entry.ptx_name, *filter(None, variant.tokens)])
 
@@ -132,6 +133,7 @@ def test_entry(name):
         variant.emit(memory)
 
     (kernel,) = frontend.read(call, variant.arch, default_arch=None).kernels.values()
+    monkeypatch.setattr(tcgen05, "_leaks", lambda _: {})  # an allocation stands alone here
     _, stages = driver.to_ptx(kernel)
     expected = bare(variant.stock_text(), opcode)
     templates = re.findall(r'llvm\.inline_asm (?:has_side_effects )?"(.*?)"', stages["ttgir"])

@@ -62,7 +62,7 @@ def test_the_packed_spelling_with_element_strides():
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ({"box": 260}, r"boxDim\[0\] must be from 1 to 256, got 260"),
+        ({"box": 0}, r"boxDim\[0\] must be from 1 to 256, got 0"),
         ({"swizzle": 1}, "at most the swizzle's 32 bytes, got 64"),
         ({"forced": 13}, "force_cu_dtype=13 does not fit float32"),
         ({"dtype": "float6_e2m3fn"}, "needs force_cu_dtype"),

@@ -89,7 +89,7 @@ def _where_to_bind(body: Body, early: _Early) -> Step | None:
     if _is_variable(node) and _is_assigned(body, early):
         return None
     if _acts(body, node):
-        return early.birth
+        return None if _initialises(body, early) else early.birth
     later = [step for step in early.birth.siblings if step.number >= early.birth.number]
     if not early.is_held:
         reads = body.reads(node)
@@ -104,6 +104,14 @@ def _where_to_bind(body: Body, early: _Early) -> Step | None:
             early.span.location,
         )
     return None
+
+
+def _initialises(body: Body, early: _Early) -> bool:
+    """In `x: T.int32 = f()` only the declaration comes between the call and its one use."""
+    use, *others = early.uses
+    is_stored = use.kind.endswith("Store") and use.node.value.same_as(early.node)
+    between = body.steps[early.birth.number : use.number]
+    return is_stored and not others and all(step.is_declaration for step in between)
 
 
 def _is_assigned(body: Body, early: _Early) -> bool:

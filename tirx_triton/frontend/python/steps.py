@@ -35,6 +35,12 @@ class Step:
         fields = (getattr(self.node, name, None) for name in _OPERANDS)
         return [part for part in fields if part is not None]
 
+    @property
+    def is_declaration(self) -> bool:
+        if self.kind == "Bind":
+            return op_of(self.node.value) in _DECLARATIONS
+        return self.kind in ("AllocBuffer", "DeclBuffer")
+
     def holds(self, other: Step) -> bool:
         return self.number <= other.number <= self.last
 
