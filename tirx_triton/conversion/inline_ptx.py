@@ -14,14 +14,12 @@ from tirx_triton import ir
 from tirx_triton.conversion import ptx_module
 from tirx_triton.conversion.ptx_module import IDENTIFIER
 from tirx_triton.errors import CompileError
+from tirx_triton.ir.arch import MOST_STATIC_SHARED_BYTES, SWIZZLE_PERIOD, WARP
 from tirx_triton.ir.types import TENSOR_MAP, Type
 
 RESULT = "%tirx_result"
-_WARP = 32
 _SHARED = "tirx_shared"
 _ANCHOR_BYTES = 16
-_MOST_STATIC_BYTES = 48 * 1024  # that every ptxas allows
-_SWIZZLE_PERIOD = 1024
 _SYSTEM_CALLS = {"vprintf", "__assertfail"}  # Triton can be made to declare these
 _UNDEFINED = re.compile(r"// implicit-def: (%([a-z]+)\d+)")
 _PARAM_LOAD = re.compile(
@@ -48,7 +46,7 @@ def operand_bits(type: Type) -> int:
 
 
 def warp_count(block: ir.Dim3) -> int:
-    return -(-math.prod(block) // _WARP)
+    return -(-math.prod(block) // WARP)
 
 
 def of_kernel(kernel: ir.Kernel, ptx: str, dynamic_shared_bytes: int) -> InlinePtx:
@@ -58,7 +56,7 @@ def of_kernel(kernel: ir.Kernel, ptx: str, dynamic_shared_bytes: int) -> InlineP
     body, shared_bytes = _place_shared(body, dynamic_shared_bytes)
     body = [piece.replace("%dynamic_smem_size", str(dynamic_shared_bytes)) for piece in body]
     head += _launch_checks(kernel, kernel.block)
-    if kernel.block != (warp_count(kernel.block) * _WARP, 1, 1):
+    if kernel.block != (warp_count(kernel.block) * WARP, 1, 1):
         head += _thread_indices(kernel.block)
         body = [_THREAD_REGISTER.sub(_emulated_register, piece) for piece in body]
     lines = _lines(head, body, ["mov.b32 $0, 0;"])
@@ -163,7 +161,7 @@ def _place_shared(body: list[str], dynamic_bytes: int) -> tuple[list[str], int]:
             start = offsets[ptx_module.declared_name(piece)] = end + -end % int(found[1] or element)
             end = start + element * math.prod(map(int, re.findall(r"\d+", found[3])))
     is_repeated = sum(piece in declarations for piece in body) > len(declarations)  # by inlining
-    if not (dynamic_bytes or external or is_repeated or end > _MOST_STATIC_BYTES):
+    if not (dynamic_bytes or external or is_repeated or end > MOST_STATIC_SHARED_BYTES):
         return [re.sub(r"^\.(visible|weak) ", "", piece) for piece in body], 0
     end += -end % max([_ANCHOR_BYTES, *(int(declarations[piece][1] or 1) for piece in external)])
     offsets |= dict.fromkeys(map(ptx_module.declared_name, external), end)
@@ -174,7 +172,7 @@ def _place_shared(body: list[str], dynamic_bytes: int) -> tuple[list[str], int]:
         offset = offsets[use[1]] + int(use[2] or 0)
         return f"{_SHARED}+{offset}" if offset else _SHARED
 
-    anchor = f".shared .align {_SWIZZLE_PERIOD} .b8 {_SHARED}[{_ANCHOR_BYTES}];"
+    anchor = f".shared .align {SWIZZLE_PERIOD} .b8 {_SHARED}[{_ANCHOR_BYTES}];"
     rest = [_WITH_OFFSET.sub(placed, piece) for piece in body if piece not in declarations]
     return [anchor, *rest], max(end + dynamic_bytes - _ANCHOR_BYTES, 0)
 
@@ -183,7 +181,7 @@ def _launch_checks(kernel: ir.Kernel, block: ir.Dim3) -> list[str]:
     """Trap on what the code takes for granted, and no host can check for a traced launch."""
     lines = [".reg .pred %tirx_wrong;", ".reg .b32 %tirx_found, %tirx_differs;"]
     lines += ["mov.u32 %tirx_found, %ntid.x;"]
-    lines += [f"xor.b32 %tirx_differs, %tirx_found, {warp_count(block) * _WARP};"]
+    lines += [f"xor.b32 %tirx_differs, %tirx_found, {warp_count(block) * WARP};"]
     gather = "or.b32 %tirx_differs, %tirx_differs, %tirx_found;"
     if kernel.cluster:
         lines += ["mov.u32 %tirx_found, %cluster_nctarank;"]
@@ -202,7 +200,7 @@ def _thread_indices(block: ir.Dim3) -> list[str]:
         *(f".reg .b32 %tirx_tid_{axis}, %tirx_ntid_{axis};" for axis in "xyz"),
         "mov.u32 %tirx_tid_x, %tid.x;",
     ]
-    if x * y * z % _WARP:
+    if x * y * z % WARP:
         lines += [f"setp.ge.u32 %tirx_wrong, %tirx_tid_x, {x * y * z};", "@%tirx_wrong ret;"]
     return [
         *lines,

@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.scalars import Array
 
 from .decoder import Reader
 from .errors import Fault
 from .program import Action
-from .wave import WARP, Threads
+from .wave import Threads
 
 Body = Callable[[Threads], None]
 WARPGROUP = 4 * WARP

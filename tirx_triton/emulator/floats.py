@@ -12,9 +12,9 @@ from fractions import Fraction
 from functools import cached_property
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
+from tirx_triton.ir.types import SPELLINGS, Kind, Type, dtype
 from tirx_triton.ptx.scalars import Array, bits_dtype
 
 ROUNDINGS = ("rn", "rz", "rm", "rp")
@@ -92,25 +92,17 @@ class Format:
         return np.where(np.abs(self.round(2 * exact, mode)) >= 2 * smallest, exact, flushed)
 
 
-def _format(dtype: Any, nan: int) -> Format:
-    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
-    return Format(dtype, int(info.nmant), int(info.minexp), float(info.max), nan)
+def _format(type: Type) -> Format:
+    mantissa, min_exponent, _, largest, nan = type.format
+    return Format(type.numpy.type, mantissa, min_exponent, largest, nan)
 
 
+# By PTX's names.
 FORMATS = {
-    "f64": _format(np.float64, 0xFFF8000000000000),
-    "f32": _format(np.float32, 0x7FFFFFFF),
-    "tf32": Format(np.float32, 10, -126, (2 - 2**-10) * 2.0**127, 0x7FFFE000),
-    "f16": _format(np.float16, 0x7FFF),
-    "bf16": _format(ml_dtypes.bfloat16, 0x7FFF),
-    "e4m3": _format(ml_dtypes.float8_e4m3fn, 0x7F),
-    "e5m2": _format(ml_dtypes.float8_e5m2, 0x7F),
-    # These three have no NaN, and convert one to their largest value.
-    "e2m3": _format(ml_dtypes.float6_e2m3fn, 0x1F),
-    "e3m2": _format(ml_dtypes.float6_e3m2fn, 0x1F),
-    "e2m1": _format(ml_dtypes.float4_e2m1fn, 0x7),
-    "ue8m0": _format(ml_dtypes.float8_e8m0fnu, 0xFF),
-}
+    type.spelling.ptx: _format(type)
+    for type in map(dtype, SPELLINGS)
+    if type.kind in (Kind.FLOAT, Kind.MINIFLOAT) and type.spelling.ptx
+} | {"tf32": Format(np.float32, 10, -126, (2 - 2**-10) * 2.0**127, 0x7FFFE000)}
 
 
 def saturate(values: Array) -> Array:

@@ -6,9 +6,10 @@ from typing import ClassVar
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.scalars import Array
 
-from .wave import WARP, Threads, Unit, Wave
+from .wave import Threads, Unit, Wave
 
 
 @dataclass

@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tirx_triton.ir.arch import RESERVED_SHARED_BYTES, WARP
 from tirx_triton.ptx.scalars import DTYPES, Array, field
 
 from . import ram
 from .decoder import Instruction
 from .errors import Fault, unmodelled
 from .floats import FORMATS
-from .program import SHARED_START
 from .swizzle import CHUNK, Swizzle
-from .wave import WARP, Wave
+from .wave import Wave
 
 _KINDS_BY_BITS = {
     64: "f64",
@@ -184,11 +184,14 @@ def _mn_major_chunks(matrix: SharedMatrix, rows: int, bits: int, row_bytes: int)
 
 
 def check_in_shared(wave: Wave, offsets: Array) -> None:
-    low, high = int(offsets.min()), int(offsets.max()) + CHUNK
-    if low < SHARED_START or high > wave.shared_end:
+    low, high, size = (
+        int(offset) - RESERVED_SHARED_BYTES
+        for offset in (offsets.min(), int(offsets.max()) + CHUNK, wave.shared_end)
+    )
+    if low < 0 or high > size:
         raise Fault(
-            f"out-of-bounds matrix descriptor: it covers bytes {low - SHARED_START} to "
-            f"{high - SHARED_START} of shared memory, which has {wave.shared_end - SHARED_START}"
+            f"out-of-bounds matrix descriptor: it covers bytes {low} to {high} of shared memory, "
+            f"which has {size}"
         )
 
 

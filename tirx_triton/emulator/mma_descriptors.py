@@ -6,6 +6,7 @@ Every bit is either read or refused.
 from dataclasses import dataclass
 from functools import lru_cache
 
+from tirx_triton.ir.arch import Arch
 from tirx_triton.ptx.scalars import field
 
 from .errors import Fault, unmodelled
@@ -52,19 +53,17 @@ _EXTENSIONS: dict[str, dict[int, tuple[int, ...]]] = {
 }
 
 
-def shared_matrix(word: int, capability: int) -> SharedMatrix:
+def shared_matrix(word: int, target: Arch) -> SharedMatrix:
     if field(word, 46, 3) != 1:
         raise Fault(f"bits 46 to 48 of a tcgen05 matrix descriptor must be 1, as not in {word:#x}")
     if word >> 61 not in _SWIZZLES:
         raise Fault(f"bits 61 to 63 of the matrix descriptor {word:#x} name no swizzle")
     is_absolute = bool(field(word, 52, 1))
-    if is_absolute and (capability < 103 or word >> 61 != 2):
+    if is_absolute and (target.capability < 103 or word >> 61 != 2):
         raise Fault("an absolute leading address needs sm_103 or later, and the 128-byte swizzle")
     if field(word, 53, 8):
         raise unmodelled(f"bits 53 to 60 of a matrix descriptor, as in {word:#x}")
-    return SharedMatrix(
-        word, _SWIZZLES[word >> 61], 15 if capability in _RUBIN else 14, is_absolute
-    )
+    return SharedMatrix(word, _SWIZZLES[word >> 61], target.descriptor_address_bits, is_absolute)
 
 
 @dataclass(frozen=True)
@@ -94,9 +93,9 @@ class Multiplication:
 
 @lru_cache(maxsize=256)
 def multiplication(
-    word: int, kind: str, group: int, stationary: bool, capability: int
+    word: int, kind: str, group: int, stationary: bool, target: Arch
 ) -> Multiplication:
-    _check_bits(word, kind, capability)
+    _check_bits(word, kind, target)
     scaled = "mx" in kind
     rows, columns = field(word, 24, 5) * 16 // group, field(word, 17, 6) * 8
     if scaled:
@@ -127,15 +126,15 @@ def multiplication(
     )
 
 
-def _check_bits(word: int, kind: str, capability: int) -> None:
+def _check_bits(word: int, kind: str, target: Arch) -> None:
     for bit in _RESERVED[kind]:
         if field(word, bit, 1):
             raise Fault(f"bit {bit} of the instruction descriptor must be 0 for .{kind}")
     for bit, capabilities in _EXTENSIONS.get(kind, {}).items():
-        if field(word, bit, 1) and capability not in capabilities:
+        if field(word, bit, 1) and target.capability not in capabilities:
             archs = " or ".join(f"sm_{number}" for number in capabilities)
             raise Fault(f"bit {bit} of the instruction descriptor needs {archs} for .{kind}")
-    if "mxf4" in kind and capability in _RUBIN and not field(word, 12, 1):
+    if "mxf4" in kind and target.has_extended_descriptors and not field(word, 12, 1):
         raise Fault("bit 12 of the instruction descriptor, the sparsity version, is 1 on sm_107")
     if "mx" in kind and field(word, 26, 1):
         raise unmodelled("scale factors in 128 lanes (bit 26 of the instruction descriptor)")

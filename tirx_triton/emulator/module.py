@@ -1,5 +1,6 @@
 """A PTX module, and the launch of its entries."""
 
+import operator
 import re
 import threading
 from collections.abc import Sequence
@@ -8,6 +9,13 @@ from math import prod
 import numpy as np
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.ir.arch import (
+    LARGEST_GRID,
+    MOST_CLUSTER_BLOCKS,
+    MOST_THREADS,
+    RESERVED_SHARED_BYTES,
+    WARP,
+)
 from tirx_triton.ptx.errors import Unreadable
 from tirx_triton.ptx.operands import Literal, Name, parse_operand
 from tirx_triton.ptx.scalars import DTYPES
@@ -18,7 +26,7 @@ from .bounds import Bounds
 from .errors import Fault
 from .memory import Memory, Region
 from .observer import Observer
-from .program import SHARED_START, Program, Symbol, lay_out
+from .program import Program, Symbol, lay_out
 from .scheduler import Scheduler
 from .spaces import WINDOWS
 from .wave import Dim3, Launch, Wave
@@ -151,12 +159,12 @@ def _check_launch(
     """Refuse what the driver refuses."""
     entry = program.entry
     required_block = _dimensions(entry, "reqntid") or tuple(block)
-    most_threads = min(1024, prod(_dimensions(entry, "maxntid") or (1024,)))
+    most_threads = min(MOST_THREADS, prod(_dimensions(entry, "maxntid") or (MOST_THREADS,)))
     shape = tuple(cluster or (1, 1, 1))
-    shared = program.dynamic_shared_start - SHARED_START + shared_bytes
-    most_shared = (327 if program.source.capability == 107 else 227) * 1024
+    shared = program.dynamic_shared_start - RESERVED_SHARED_BYTES + shared_bytes
+    most_shared = program.source.target.most_shared_bytes
     problem = None
-    if min(*grid, *block, *shape) < 1 or grid[0] >= 2**31 or max(grid[1:]) >= 2**16:
+    if min(*grid, *block, *shape) < 1 or any(map(operator.gt, grid, LARGEST_GRID)):
         problem = "a dimension is out of range"
     elif tuple(block) != required_block:
         problem = f"it requires blocks of {required_block}"
@@ -164,8 +172,9 @@ def _check_launch(
         problem = f"its blocks have at most {most_threads} threads"
     elif shape != (_dimensions(entry, "reqnctapercluster") or shape):
         problem = f"it requires clusters of {_dimensions(entry, 'reqnctapercluster')}"
-    elif prod(shape) > 16 or any(blocks % size for blocks, size in zip(grid, shape, strict=True)):
-        problem = f"clusters of {shape} must divide the grid and have at most 16 blocks"
+    elif prod(shape) > MOST_CLUSTER_BLOCKS or any(map(operator.mod, grid, shape)):
+        problem = f"clusters of {shape} must divide the grid "
+        problem += f"and have at most {MOST_CLUSTER_BLOCKS} blocks"
     elif shared > most_shared:
         problem = f"it needs {shared} bytes of shared memory, and a block has {most_shared}"
     if problem:
@@ -186,7 +195,7 @@ def _pack_params(program: Program, params: Sequence[bytes]) -> ram.Buffer:
 
 
 def _resident_clusters(launch: Launch) -> int:
-    blocks = max(_WAVE_BLOCKS, _WAVE_THREADS // max(32, prod(launch.block)))
+    blocks = max(_WAVE_BLOCKS, _WAVE_THREADS // max(WARP, prod(launch.block)))
     clusters = blocks // prod(launch.cluster)
     if any(opcode.startswith("clusterlaunchcontrol") for opcode in launch.program.opcodes):
         # Leave some clusters unstarted, so that even a small grid has work to steal.

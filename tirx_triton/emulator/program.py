@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.ir.arch import RESERVED_SHARED_BYTES
 from tirx_triton.ptx.operands import Group, Name, parse_operands
 from tirx_triton.ptx.scalars import DTYPES, Array, align_up, bits_dtype
 from tirx_triton.ptx.syntax import Function, Scope, Source, Statement, Variable
@@ -16,7 +17,6 @@ if TYPE_CHECKING:
     from .origins import Origins
     from .wave import Threads
 
-SHARED_START = 1024  # The hardware reserves the first kilobyte of each block's shared memory.
 
 # Runs an instruction. It returns None, or a mask of the threads that must wait and try again.
 Action = Callable[["Threads"], Array | None]
@@ -167,7 +167,7 @@ class Program:
         text = " ".join(step.statement.operands for step in self.steps) if declared else ""
         used = [v for v in declared if re.search(rf"{re.escape(v.name)}(?![\w$])", text)]
         used += [v for f in self._functions for v in f.variables if v.space == "shared"]
-        offsets, end = lay_out((v for v in used if v.count), SHARED_START)
+        offsets, end = lay_out((v for v in used if v.count), RESERVED_SHARED_BYTES)
         dynamic = [v for v in used if not v.count]
         if dynamic:
             end = align_up(end, max(16, *(v.alignment for v in dynamic)))

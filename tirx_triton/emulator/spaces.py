@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from tirx_triton.ir.arch import RESERVED_SHARED_BYTES
 from tirx_triton.ptx.scalars import Array
 
 from .errors import Fault
-from .program import SHARED_START
 from .wave import Threads
 
 # A generic address is a RAM address, or a window's base plus a 32-bit address in that space.
@@ -79,8 +79,8 @@ def _locate(threads: Threads, space: str, addresses: Array, size: int, access: s
     base: Array | int
     if space in ("shared", "cluster"):
         base = wave.shared_base(_owners(threads, space, addresses, access))
-        space, addresses = "shared", (addresses & OFFSET_MASK) - SHARED_START
-        base, limit = base + SHARED_START, wave.shared_end - SHARED_START
+        space, addresses = "shared", (addresses & OFFSET_MASK) - RESERVED_SHARED_BYTES
+        base, limit = base + RESERVED_SHARED_BYTES, wave.shared_end - RESERVED_SHARED_BYTES
     elif space == "local":
         limit = launch.program.local_bytes
         base = wave.local.address + threads.ids * limit
@@ -91,7 +91,7 @@ def _locate(threads: Threads, space: str, addresses: Array, size: int, access: s
         base, limit = buffer.address, buffer.nbytes
     outside = addresses.view(np.uint64) > limit - size
     if np.count_nonzero(outside) and space == "shared" and "pmevent.mask" in launch.program.opcodes:
-        offsets = addresses + SHARED_START
+        offsets = addresses + RESERVED_SHARED_BYTES
         outside &= (offsets < _TRACE_SLOT.start) | (offsets + size > _TRACE_SLOT.stop)
     if np.count_nonzero(outside):
         offset = int(addresses[outside.argmax()])

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from tirx_triton.ir.arch import RESERVED_SHARED_BYTES, WARP
 from tirx_triton.ptx.scalars import Array
 
-from .program import SHARED_START
-from .wave import WARP, Threads, Wave, unflatten
+from .wave import Threads, Wave, unflatten
 
 MULTIPROCESSORS = 132
 
@@ -64,7 +64,7 @@ _SCALARS: dict[str, Callable[[Wave], Any]] = {
     "%lanemask_ge": lambda wave: -_lane_bit(wave),
     "%lanemask_gt": lambda wave: -2 * _lane_bit(wave),
     "%dynamic_smem_size": lambda wave: wave.launch.dynamic_shared_bytes,
-    "%total_smem_size": lambda wave: -(-(wave.shared_end - SHARED_START) // 128) * 128,
+    "%total_smem_size": lambda wave: -(-(wave.shared_end - RESERVED_SHARED_BYTES) // 128) * 128,
     # The driver passes cooperative groups their workspace in these two.
     "%envreg1": lambda wave: wave.launch.grid_workspace >> 32,
     "%envreg2": lambda wave: wave.launch.grid_workspace & 0xFFFFFFFF,

@@ -1,5 +1,6 @@
 """Tensor maps, in a layout of the emulator's own, and the boxes that they describe."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,6 +8,7 @@ from functools import lru_cache
 import numpy as np
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.ir.types import TENSOR_MAP_ELEMENTS
 from tirx_triton.ptx.scalars import Array, field
 
 from .errors import Fault, unmodelled
@@ -32,13 +34,8 @@ FIELDS = {
 }
 _MAGIC = int.from_bytes(b"EmuT2", "little")  # The last character is the layout's version.
 Record = dict[str, list[int]]
-# By elemtype: the type in shared memory, and its bits.
-_ELEMENTS = (
-    *(("u8", 8), ("u16", 16), ("u32", 32), ("s32", 32), ("u64", 64), ("s64", 64), ("f16", 16)),
-    *(("f32", 32), ("f32.ftz", 32), ("f64", 64), ("bf16", 16), ("tf32", 32), ("tf32.ftz", 32)),
-    *(("b4", 4), ("b4x16_p64", 4), ("b6x16_p32", 6)),
-)
-_DRIVER_ELEMTYPES = {8: 9, 9: 10, 10: 8}  # Where CUtensorMapDataType differs from elemtype.
+_ELEMTYPES = {8: 9, 9: 10, 10: 8}  # Where CUtensorMapDataType differs from elemtype.
+_ELEMENTS = {_ELEMTYPES.get(code, code): name for code, name in enumerate(TENSOR_MAP_ELEMENTS)}
 _SWIZZLES = {
     (0, 0): Swizzle(CHUNK),
     (1, 0): Swizzle(32),
@@ -81,7 +78,7 @@ def encode_tensor_map(
             "box_dim": list(box),
             "element_stride": list(element_strides),
             "rank": [rank - 1],
-            "elemtype": [_DRIVER_ELEMTYPES.get(dtype, dtype)],
+            "elemtype": [_ELEMTYPES.get(dtype, dtype)],
             "interleave_layout": [interleave],
             "swizzle_mode": [min(swizzle, 3)],
             "swizzle_atomicity": [max(swizzle - 3, 0)],
@@ -167,9 +164,10 @@ def decode_tensor_map(encoded: bytes) -> TensorMap:
     record = read_record(encoded)
     rank, mode, elemtype = record["rank"][0] + 1, record["swizzle_mode"][0], record["elemtype"][0]
     swizzle = _SWIZZLES.get((mode, record["swizzle_atomicity"][0] if mode else 0))
-    if record["interleave_layout"][0] or elemtype >= len(_ELEMENTS) or swizzle is None:
+    if record["interleave_layout"][0] or elemtype not in _ELEMENTS or swizzle is None:
         raise unmodelled("tensor maps with interleaving, or with this type or swizzle")
-    kind, bits = _ELEMENTS[elemtype]
+    kind = _ELEMENTS[elemtype]
+    bits = int(re.findall(r"\d+", kind)[0])
     tensor = TensorMap(
         record["global_address"][0],
         kind,

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from tirx_triton.ir.arch import SWIZZLE_PERIOD, WARP
 from tirx_triton.ptx.scalars import Array, align_up
 
 from . import ram
@@ -19,8 +20,6 @@ from .program import Program, Step
 from .ram import POISON, Buffer
 
 Dim3 = tuple[int, int, int]
-WARP = 32
-MOST_THREADS = 1024  # in a block
 
 
 def unflatten(index: Any, shape: Dim3) -> tuple[Any, Any, Any]:
@@ -111,7 +110,7 @@ class Wave:
         self.live = np.tile(np.arange(self.block_stride) < prod(launch.block), self.blocks)
         self.live_count = self.blocks * prod(launch.block)
         self.shared_end = launch.program.dynamic_shared_start + launch.dynamic_shared_bytes
-        self.shared_stride = align_up(self.shared_end, 1024)
+        self.shared_stride = align_up(self.shared_end, SWIZZLE_PERIOD)
         self.special_registers: dict[str, Array] = {}
         self.units: dict[type[Unit], Unit] = {}
         self.step: Step = launch.program.steps[0]  # The step that is running.

@@ -7,11 +7,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tirx_triton.errors import CompileError
+from tirx_triton.ir.arch import Arch
 
-_ARCH = re.compile(r"sm_(\d{2,3})[af]?")
 _FLAG_AND_VALUE = re.compile(r"^(--?[a-z_-]+)\s+")
-_OLDEST = 80
 # NVRTC and nvcc flag -> the Options field that it sets.
 _SWITCHES = {"ftz": "ftz", "prec-div": "precise_div", "prec-sqrt": "precise_sqrt", "fmad": "fmad"}
 _WITHOUT_EFFECT = {"lineinfo", "generate-line-info"}  # line info is always on
@@ -29,12 +27,7 @@ _PREPROCESSOR = (
 
 def capability(arch: str) -> int:
     """90 for "sm_90a"."""
-    match = _ARCH.fullmatch(arch) if isinstance(arch, str) else None
-    if match is None:
-        raise CompileError(f"arch must look like 'sm_80', 'sm_90a' or 'sm_100f', got {arch!r}")
-    if int(match[1]) < _OLDEST:
-        raise CompileError(f"{arch} is not supported: the oldest architecture is sm_{_OLDEST}")
-    return int(match[1])
+    return Arch.named(arch).capability
 
 
 def _joined(words: Iterable[str]) -> list[str]:
@@ -61,13 +54,17 @@ class Options:
     ignored: tuple[str, ...] = ()  # settings that we cannot honour, to be reported
 
     @property
+    def target(self) -> Arch:
+        return Arch.named(self.arch)
+
+    @property
     def capability(self) -> int:
-        return capability(self.arch)
+        return self.target.capability
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Options:
         """Read a resolved CUDA BackendConfig."""
-        capability(config["arch"])
+        Arch.named(config["arch"])
         ptxas = list(config["ptxas"])
         ignored, cuda_flags = [], []
         switches: dict[str, bool] = {}

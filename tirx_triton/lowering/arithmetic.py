@@ -64,7 +64,7 @@ def half_binary(
         return bfloat16_instruction(ctx, opcode, a, b)
     if op not in ("add", "sub", "mul"):
         return _in_float32(ctx, op, type, a, b)
-    if type.scalar is FLOAT16 or ctx.options.capability >= 90:
+    if type.scalar is FLOAT16 or ctx.options.target.has_bfloat16_arithmetic:
         return half_instruction(ctx, op if ctx.options.fmad and not rounded else f"{op}.rn", a, b)
     # Before sm_90, fma is the only bfloat16 arithmetic.
     if op == "mul":

@@ -11,18 +11,6 @@ from tirx_triton.ptx.sequences import bfloat16_atomic_add
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
-_ADD_SUFFIXES = {
-    "int32": "u32",
-    "uint32": "u32",
-    "int64": "u64",
-    "uint64": "u64",
-    "float16": "noftz.f16",
-    "bfloat16": "noftz.bf16",
-    "float32": "f32",
-    "float64": "f64",
-    "float16x2": "noftz.f16x2",
-    "bfloat16x2": "noftz.bf16x2",
-}
 _SCOPES = ("cta", "cluster", "gpu", "sys")
 
 
@@ -58,14 +46,22 @@ def _add_vector(ctx: Context, address: ir.Expr, value: Value, type: Type) -> Val
 
 
 def _add(ctx: Context, address: ir.Expr, value: Value, type: Type) -> Value:
-    if type.name == "bfloat16" and type.lanes <= 2 and ctx.options.capability < 90:
+    if (
+        type.name == "bfloat16"
+        and type.lanes <= 2
+        and not ctx.options.target.has_bfloat16_arithmetic
+    ):
         space, pointer = _address(ctx, address)
         return _update(ctx, bfloat16_atomic_add(space, type.lanes), pointer, value)
     if str(type) in ("float32x2", "float32x4"):
         return _add_vector(ctx, address, value, type)
-    if str(type) not in _ADD_SUFFIXES:
+    if type.kind is Kind.FLOAT and type.bits == 16 and type.lanes <= 2:
+        suffix = f"noftz.{type.spelling.ptx}{'x2' * (type.lanes == 2)}"
+    elif type.lanes == 1 and type.bits in (32, 64) and not type.is_address:
+        suffix = f"u{type.bits}" if type.is_integer else type.spelling.ptx
+    else:
         raise CompileError(f"there is no atomic addition of {type}")
-    return _atomic(ctx, f"add.{_ADD_SUFFIXES[str(type)]}", address, value)
+    return _atomic(ctx, f"add.{suffix}", address, value)
 
 
 @rule("cuda.atomic_add", "atomic_add")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 
-import ml_dtypes
 import numpy as np
 
 from tirx_triton import ir
@@ -31,7 +30,7 @@ def _float_bits(number: float, type: Type) -> int:
         # Stock writes a 16-bit literal as a float32 one that is then converted.
         value = np.array(number, np.float64 if type.bits == 64 else np.float32)
         if type.bits == 16:
-            value = value.astype(np.float16 if type.scalar is FLOAT16 else ml_dtypes.bfloat16)
+            value = value.astype(type.numpy)
     return int.from_bytes(value.tobytes(), "little")
 
 
@@ -190,7 +189,7 @@ def _reinterpret(ctx: Context, call: ir.Call) -> Value:
             (1 << min(source.bits, target.bits)) - 1,
         )
         return b.resize(code, register_type(target))
-    if storage.size_in_bits(source) != storage.size_in_bits(target):
+    if source.stored_bits != target.stored_bits:
         raise CompileError(f"{source} cannot be reinterpreted as {target}: their sizes differ")
     stored = b.bitcast(storage.pack(b, value, source), storage.memory_type(target))
     return bits.reinterpreted(b, storage.unpack(b, stored, target), source, target)

@@ -148,7 +148,7 @@ def shuffle(
         address = b.cast("ptrtoint", b.generic(value), t.I64)
         words = b.lanewise(exchange, b.bitcast(address, t.vector(t.I32, 2)))
         return b.cast("inttoptr", b.bitcast(words, t.I64), t.GENERIC)
-    size = storage.size_in_bits(type)
+    size = type.stored_bits
     count = -(-size // 32)
     stored = storage.pack(b, value, type)
     padded = b.resize(b.bitcast(stored, t.integer(size)), t.integer(32 * count))

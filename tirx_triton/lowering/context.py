@@ -21,7 +21,6 @@ _State = TypeVar("_State")
 
 RULES: dict[str, Rule] = {}
 _NODE_RULES: dict[type[ir.Node], Callable[[Context, Any], Value | None]] = {}
-_FLOATS = {"float16": t.F16, "bfloat16": t.BF16, "float32": t.F32, "float64": t.F64}
 
 
 def rule(*ops: str) -> Callable[[_Rule], _Rule]:
@@ -49,8 +48,8 @@ def register_type(type: Type) -> str:
     match type.kind:
         case Kind.INT | Kind.UINT:
             lane = t.integer(type.bits)
-        case Kind.FLOAT if type.name in _FLOATS:
-            lane = _FLOATS[type.name]
+        case Kind.FLOAT if type.spelling.mlir:
+            lane = type.spelling.mlir
         case Kind.BOOL:
             lane = t.I1
         case Kind.MINIFLOAT:

@@ -14,31 +14,13 @@ from tirx_triton.errors import CompileError
 from tirx_triton.ir.types import HANDLE, INT32, UINT32
 from tirx_triton.lowering.context import Context, rule
 from tirx_triton.lowering.memory import shared_address
+from tirx_triton.lowering.registers import element_name
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
 # TIRx's swizzle (none, 32, 64 or 128 bytes) -> the top bits of the descriptor's high word
 # (PTX ISA, "Matrix Descriptor Format").
 _WGMMA_MODES = {1: 3 << 30, 2: 2 << 30, 3: 1 << 30}
-# TIRx's names of types -> PTX's, which TIRx takes as well.
-_TYPES = {
-    "float16": "f16",
-    "fp16": "f16",
-    "bfloat16": "bf16",
-    "float32": "f32",
-    "fp32": "f32",
-    "int8": "s8",
-    "uint8": "u8",
-    "int32": "s32",
-    "float8_e4m3fn": "e4m3",
-    "float8_e4m3fnuz": "e4m3",
-    "float8_e5m2": "e5m2",
-    "float8_e8m0fnu": "e8m0",
-    ".ue8m0": "e8m0",
-    "float6_e2m3fn": "e2m3",
-    "float6_e3m2fn": "e3m2",
-    "float4_e2m1fn": "e2m1",
-}
 # The fields of TCGen05InstrDescriptorAttrs and its block-scaled twin -> the op's attributes.
 _TYPE_FIELDS = {"d_dtype": "d", "a_dtype": "a", "b_dtype": "b", "sfa_dtype": "scale"}
 _NUMBER_FIELDS = {"M": "m", "N": "n", "K": "k", "n_cta_groups": "cta_group"}
@@ -75,7 +57,7 @@ def _shared_descriptor(ctx: Context, call: ir.Call) -> None:
 
 
 def _ptx_type(name: str) -> str:
-    return _TYPES.get(name, name.removeprefix("."))
+    return element_name(name).replace("ue8m0", "e8m0")
 
 
 @rule("cuda.tcgen05_encode_instr_descriptor", "cuda.tcgen05_encode_instr_descriptor_block_scaled")

@@ -11,7 +11,7 @@ from tirx_triton.dialect import INSTRUCTIONS, tensormap_type
 from tirx_triton.dialect.instruction import Instruction
 from tirx_triton.dialect.op import Attribute
 from tirx_triton.dialect.tensormap import View
-from tirx_triton.ir.types import TENSOR_MAP
+from tirx_triton.ir.types import TENSOR_MAP, TENSOR_MAP_ELEMENTS, tensor_map_data_type
 from tirx_triton.lowering.context import Context
 from tirx_triton.ttgir import Block, Value
 
@@ -39,18 +39,6 @@ _ATTRIBUTES: dict[str, tuple[str, Callable[[str], Attribute]]] = {
     "shape": ("shape", str),
     "sp": ("sparse", bool),
     "ws": ("weight_stationary", bool),
-}
-# A map's dtype, or else the CUtensorMapDataType that overrides it -> its element type. TMA copies
-# any other dtype as unsigned integers.
-_ELEMENTS: dict[str | int | None, str] = {
-    "int32": "s32",
-    "int64": "s64",
-    "float16": "f16",
-    "bfloat16": "bf16",
-    "float32": "f32",
-    "float64": "f64",
-    "float4_e2m1fn": "b4x16_p64",
-    **dict(enumerate("f32_ftz tf32 tf32_ftz b4x16 b4x16_p64 b6x16_p32".split(), start=10)),
 }
 
 
@@ -135,9 +123,8 @@ def _option(names: Sequence[str], node: ir.Expr) -> str:
 def _map_type(encoding: ir.EncodeTensorMap | None) -> str:
     if encoding is None:
         return tensormap_type.UNKNOWN
-    natural = _ELEMENTS.get(encoding.dtype.name, f"u{encoding.dtype.bits}")
     known = tensormap_type.TensorMapType(
-        _ELEMENTS.get(encoding.force_cu_dtype, natural),
+        TENSOR_MAP_ELEMENTS[tensor_map_data_type(encoding.dtype, encoding.force_cu_dtype)],
         tuple(map(_known, encoding.box)),
         tuple(map(_known, encoding.element_strides)),
         _option(tensormap_type.SWIZZLES, encoding.swizzle),

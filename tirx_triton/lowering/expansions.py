@@ -14,7 +14,6 @@ from tirx_triton.lowering.memory import Destination
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
-_NATIVE_FROM = 100
 _HALVES = {"f16": FLOAT16, "bf16": BFLOAT16}
 _PAIR = t.vector(t.F32, 2)
 _ACCESS_BYTES = 32
@@ -22,7 +21,7 @@ _ACCESS_BYTES = 32
 
 def expand(ctx: Context, node: ir.Ptx) -> bool:
     """Emit `node` as older instructions if it must be, and say whether it was."""
-    if ctx.options.capability >= _NATIVE_FROM:
+    if ctx.options.target.has_float32_pairs:
         return False
     if node.entry in ("ld_vec256", "st_vec256"):
         _split_access(ctx, node)

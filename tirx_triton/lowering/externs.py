@@ -21,50 +21,26 @@ from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
 _LARGEST_COPY = 1024  # bytes of a local tensor that pass through registers and not by address
-_SCALARS = {
-    "void": "void",
-    "bool": "bool",
-    "float16": "half",
-    "bfloat16": "nv_bfloat16",
-    "float32": "float",
-    "float64": "double",
-    "int128": "__int128_t",
-    "uint128": "__uint128_t",
-    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-}
-_VECTOR_STEMS = {
-    "float16": "half",
-    "bfloat16": "nv_bfloat16",
-    "float32": "float",
-    "float64": "double",
-    "int8": "char",
-    "int16": "short",
-    "int32": "int",
-    "int64": "longlong",
-    "bool": "uchar",
-    "uint8": "uchar",
-    "uint16": "ushort",
-    "uint32": "uint",
-    "uint64": "ulonglong",
-}
 
 
 def _c_type(type: Type) -> str:
     """The C++ type that stock gives a value."""
     if type is TENSOR_MAP:
         return "const CUtensorMap*"
+    if type is VOID:
+        return "void"
     if type.pointee is not None:
         return f"{_c_type(type.pointee)}*"
-    lanes, bits = type.lanes, storage.size_in_bits(type)
+    lanes, bits = type.lanes, type.stored_bits
     if type.kind is Kind.MINIFLOAT and lanes <= 4:
         encoding = type.name.partition("_")[2][:4]
         return f"__nv_fp{type.bits}{f'x{lanes}' * (lanes > 1)}_{encoding}"
-    if lanes == 1 and type.name in _SCALARS:
-        return _SCALARS[type.name]
+    if lanes == 1 and type.spelling.cuda:
+        return type.spelling.cuda
     is_half = type.kind is Kind.FLOAT and type.bits == 16
     is_bytes = type.is_integer and type.bits == 8
-    if type.name in _VECTOR_STEMS and lanes <= (2 if is_half else 3 if is_bytes else 4):
-        return f"{_VECTOR_STEMS[type.name]}{lanes}"
+    if type.spelling.cuda_vector and lanes <= (2 if is_half else 3 if is_bytes else 4):
+        return f"{type.spelling.cuda_vector}{lanes}"
     if bits in (32, 64, 128):
         return f"{'u' * (type.kind is not Kind.INT)}int{bits // 32 if bits > 32 else ''}"
     raise CompileError(f"a value of type {type} cannot be passed to CUDA C++")
@@ -95,7 +71,7 @@ def _local_place(ctx: Context, pointer: ir.Expr) -> tuple[ir.Tensor, int] | None
             is_pinned = tensor in ctx.state(cuda_source.Unit).pinned
             return None if is_pinned or storage.byte_size(tensor) > _LARGEST_COPY else (tensor, 0)
         case ir.Call(op="address_of", args=[ir.Load(tensor=base, index=ir.Const(value=index))]):
-            step = index * storage.size_in_bits(base.dtype) // 8
+            step = index * base.dtype.stored_bits // 8
             place = _local_place(ctx, base)
         case ir.Call(op="ptr_byte_offset", args=[inner, ir.Const(value=step)]):
             place = _local_place(ctx, inner)
@@ -155,7 +131,7 @@ class _Wrapper:
         return f"({type})__cvta_global_to_generic({address})" if is_global else f"({type}){address}"
 
     def _value(self, node: ir.Expr) -> str:
-        b, size = self.ctx.b, storage.size_in_bits(node.type)
+        b, size = self.ctx.b, node.type.stored_bits
         bits = b.bitcast(storage.pack(b, self.ctx.expr(node), node.type), t.integer(size))
         if size == 64:  # in one piece, since it may be an address
             self.arguments[len(self.inputs)] = node
@@ -185,7 +161,7 @@ class _Wrapper:
         if result is VOID:
             self.statements.append(f"{call};")
         else:
-            count = -(-storage.size_in_bits(result) // 32)
+            count = -(-result.stored_bits // 32)
             words = f"tirx_bits<tirx_words<{count}>>(({_c_type(result)})({call}))"
             self.statements.append(f"auto tirx_result = {words};")
             self.outputs += [(t.I32, f"tirx_result.word[{number}]") for number in range(count)]
@@ -258,7 +234,7 @@ def _from_words(ctx: Context, words: Sequence[Value], type: Type) -> Value:
     whole = b.bitcast(b.vector(words), t.integer(32 * len(words)))
     if type.is_address:
         return b.cast("inttoptr", whole, t.GENERIC)
-    bits = b.resize(whole, t.integer(storage.size_in_bits(type)))
+    bits = b.resize(whole, t.integer(type.stored_bits))
     return storage.unpack(b, b.bitcast(bits, storage.memory_type(type)), type)
 
 

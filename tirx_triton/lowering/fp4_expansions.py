@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tirx_triton import ir
-from tirx_triton.ir.types import BFLOAT16, FLOAT16, FLOAT32, dtype
+from tirx_triton.ir.types import BFLOAT16, FLOAT4, FLOAT16, FLOAT32
 from tirx_triton.lowering import minifloats
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, register_type
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
-_FP4 = dtype("float4_e2m1fn")
 _HALVES = {"f16x2": FLOAT16, "bf16x2": BFLOAT16}
 _ENTRIES = ("cvt_f4x2_f32", "cvt_f4x2_fp16x2", "cvt_f16x2_f4x2", "cvt_bf16x2_f4x2")
 _SIGN_BIT = 3
@@ -27,7 +26,7 @@ def conversion(ctx: Context, node: ir.Ptx, inputs: Sequence[Value]) -> Value:
         return _encode(ctx, node, inputs)
     b, (pair,) = ctx.b, inputs
     codes = [b.with_number("and", pair, 0xF), b.with_number("lshr", pair, 4)]
-    high, low = (minifloats.decode(ctx, _clamped(ctx, node, code), _FP4) for code in codes[::-1])
+    high, low = (minifloats.decode(ctx, _clamped(ctx, node, code), FLOAT4) for code in codes[::-1])
     return b.instruction(f"cvt.rn.{node.modifiers['dtype']}.f32", t.I32, high, low)
 
 
@@ -36,7 +35,7 @@ def _encode(ctx: Context, node: ir.Ptx, inputs: Sequence[Value]) -> Value:
     if half := _HALVES.get(node.modifiers["atype"]):
         lanes = b.lanes(b.bitcast(inputs[0], t.vector(register_type(half), 2)))
         inputs = [convert(ctx, lane, half, FLOAT32) for lane in lanes[::-1]]
-    codes = (minifloats.encode(ctx, b.bitcast(value, t.F32), _FP4) for value in inputs)
+    codes = (minifloats.encode(ctx, b.bitcast(value, t.F32), FLOAT4) for value in inputs)
     high, low = (_clamped(ctx, node, code) for code in codes)
     return b.binary("or", b.with_number("shl", high, 4), low)
 

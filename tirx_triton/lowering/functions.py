@@ -7,13 +7,13 @@ import re
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError, Diagnostic
+from tirx_triton.ir.arch import MOST_THREADS, WARP
 from tirx_triton.ir.types import TENSOR_MAP, VOID, Type
 from tirx_triton.lowering import cuda_source
 from tirx_triton.lowering.context import Context, register_type, rule
 from tirx_triton.ttgir import Builder, Func, Module, Parameter, Value
 from tirx_triton.ttgir import types as t
 
-_MAX_THREADS = 1024
 _WIDEST_ACCESS = 16
 _BOUNDS = {
     "min_blocks_per_sm": "minctasm",
@@ -52,9 +52,9 @@ def lower(kernel: ir.Kernel) -> Module:
 
 
 def _lower(kernel: ir.Kernel, pinned: set[ir.Tensor]) -> tuple[Module, cuda_source.Unit]:
-    threads = math.prod(kernel.block) if kernel.block else _MAX_THREADS
+    threads = math.prod(kernel.block) if kernel.block else MOST_THREADS
     module = Module(
-        kernel.options.capability, -(-threads // 32), kernel.options.arch, kernel.cluster
+        kernel.options.capability, -(-threads // WARP), kernel.options.arch, kernel.cluster
     )
     function = Func(symbol(kernel.name), is_kernel=True, loc=kernel.loc)
     module.functions.append(function)
@@ -64,8 +64,8 @@ def _lower(kernel: ir.Kernel, pinned: set[ir.Tensor]) -> tuple[Module, cuda_sour
     unit = ctx.state(cuda_source.Unit)
     unit.pinned |= pinned
     try:
-        if threads > _MAX_THREADS:
-            raise CompileError(f"a block has at most {_MAX_THREADS} threads, not {threads}")
+        if threads > MOST_THREADS:
+            raise CompileError(f"a block has at most {MOST_THREADS} threads, not {threads}")
         function.bounds = _launch_bounds(ctx)
         for param in kernel.params:
             ctx.values[param] = _kernel_parameter(ctx, param)

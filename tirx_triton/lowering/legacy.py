@@ -14,27 +14,6 @@ from tirx_triton.lowering.threads import special_register
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
-# A prefix of TIRx's type names -> PTX's. The longer of two that overlap comes first.
-_TYPE_PREFIXES = {
-    "float8_e4m3fn": "e4m3",
-    "float8_": "",
-    "bfloat": "bf",
-    "float": "f",
-    "fp": "f",
-    "uint": "u",
-    "int1": "b1",
-    "int": "s",
-}
-_BITS = {
-    "b1": 1,
-    "s4": 4,
-    "u4": 4,
-    "f64": 64,
-    **dict.fromkeys(("s8", "u8", "e4m3", "e5m2"), 8),
-    **dict.fromkeys(("f16", "bf16"), 16),
-    **dict.fromkeys(("s32", "f32", "tf32"), 32),
-}
-
 
 def _element(pointer: ir.Expr) -> Type:
     pointee = pointer.type.pointee
@@ -46,18 +25,15 @@ def _moved(ctx: Context, pointer: ir.Expr, offset: ir.Expr) -> Value:
     if isinstance(root := ctx.definitions.origin(pointer), ir.Tensor) and root.scope == "local":
         ctx.note_register_index(offset)
     b = ctx.b
-    bits = b.with_number("mul", ctx.expr_as(offset, INT64), storage.size_in_bits(_element(pointer)))
+    bits = b.with_number("mul", ctx.expr_as(offset, INT64), _element(pointer).stored_bits)
     return b.offset(ctx.expr_as(pointer, HANDLE), t.I8, b.with_number("ashr", bits, 3))
 
 
 def _ptx_type(node: ir.Expr) -> str:
-    name: str = constant(node, "an element type").lstrip(".")
-    for prefix, replacement in _TYPE_PREFIXES.items():
-        if name.startswith(prefix):
-            name = replacement + name.removeprefix(prefix)
-            break
-    if name not in _BITS:
-        raise CompileError(f"mma has no element type {constant(node, 'a type')!r}")
+    given = constant(node, "an element type")
+    name = registers.element_name(given)
+    if name not in registers.ELEMENT_BITS:
+        raise CompileError(f"mma has no element type {given!r}")
     return name
 
 
@@ -82,7 +58,7 @@ def _mma(ctx: Context, call: ir.Call) -> None:
     groups = []
     for place, name, elements in zip(places, (a, b, c), (m * k, k * n, m * n), strict=True):
         register = registers.register_for(name)
-        count = elements * _BITS[name] // (threads * t.bits(register))
+        count = elements * registers.ELEMENT_BITS[name] // (threads * t.bits(register))
         if count == 0:
             raise CompileError(f"mma has no shape {shape[0]} for {name}")
         groups.append(registers.load_group(ctx.b, place, register, count))

@@ -13,7 +13,6 @@ from tirx_triton.lowering import bits, indices, storage, wmma
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, node_rule, register_type, rule
 from tirx_triton.lowering.functions import symbol
-from tirx_triton.passes.shared_memory import MOST_SHARED_BYTES
 from tirx_triton.ttgir import Global, Value
 from tirx_triton.ttgir import types as t
 
@@ -30,10 +29,10 @@ def _shared_array(ctx: Context, tensor: ir.Tensor) -> Value:
     symbols = ctx.b.module.symbols
     name = f"tirx_shared_{len(symbols)}_{symbol(tensor.name)}"
     dynamic = tensor.scope == "shared.dyn"
-    if not dynamic and (size := storage.byte_size(tensor)) > MOST_SHARED_BYTES:
+    most = ctx.options.target.most_shared_bytes
+    if not dynamic and (size := storage.byte_size(tensor)) > most:
         raise CompileError(
-            f"{tensor.name} takes {size} bytes, and a block has at most {MOST_SHARED_BYTES} of "
-            "shared memory"
+            f"{tensor.name} takes {size} bytes, and a block has at most {most} of shared memory"
         )
     type = t.array(t.I8, 0) if dynamic else _array_type(tensor)
     symbols[name] = Global(3, type, alignment=_base_alignment(tensor), external=dynamic)
@@ -41,7 +40,7 @@ def _shared_array(ctx: Context, tensor: ir.Tensor) -> Value:
 
 
 def _natural_alignment(type: Type) -> int:
-    size = max(storage.size_in_bits(type) // 8, 1)
+    size = max(type.stored_bits // 8, 1)
     return min(size & -size, _WIDEST_ACCESS)
 
 
@@ -85,14 +84,14 @@ def _signed_index(ctx: Context, value: Value, type: Type) -> Value:
 
 def _cell(ctx: Context, tensor: ir.Tensor, type: Type, index: Value, alignment: int) -> _Cell:
     b, base, volatile = ctx.b, ctx.expr(tensor), tensor in ctx.volatile
-    bits = storage.size_in_bits(tensor.dtype)
+    bits = tensor.dtype.stored_bits
     if bits >= 8:
         plain = tensor.dtype.lanes == 1
         element = storage.memory_type(tensor.dtype) if plain else t.array(t.I8, bits // 8)
         return _Cell(type, b.offset(base, element, index), alignment, volatile)
     per_byte = 8 // bits
     pointer = b.offset(base, t.I8, b.with_number("ashr", index, per_byte.bit_length() - 1))
-    if storage.size_in_bits(type) >= 8:
+    if type.stored_bits >= 8:
         return _Cell(type, pointer, alignment, volatile)
     position = b.with_number("mul", b.with_number("and", index, per_byte - 1), bits)
     return _Cell(type, pointer, 1, volatile, b.resize(position, t.I8))
@@ -103,8 +102,8 @@ def _contiguous_cell(ctx: Context, tensor: ir.Tensor, index: ir.Expr) -> _Cell |
     match index:
         case ir.Call(op="ramp", args=[base, ir.Const(value=1)], attrs=proven):
             type = tensor.dtype.vector(tensor.dtype.lanes * index.type.lanes)
-            step = power_of_two_factor(ctx.definitions, base) * storage.size_in_bits(tensor.dtype)
-            if step % 8 or storage.size_in_bits(type) % 8:
+            step = power_of_two_factor(ctx.definitions, base) * tensor.dtype.stored_bits
+            if step % 8 or type.stored_bits % 8:
                 return None
             known = max(math.gcd(step // 8, _base_alignment(tensor)), proven.get("alignment", 1))
             first = _signed_index(ctx, indices.value(ctx, base), base.type)

@@ -7,9 +7,7 @@ without the instruction gets the same results from ordinary arithmetic.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
 from tirx_triton.errors import CompileError
@@ -24,37 +22,14 @@ _QUIET_NAN = 0x7FFFFFFF
 _INFINITY = 0x7F800000
 
 
-@dataclass(frozen=True, slots=True)
-class _Format:
-    ptx: str
-    bits: int
-    mantissa: int
-    min_exponent: int  # of a normal number
-    largest: float
-    largest_code: int
-    nan_code: int  # what NaN converts to: the largest value, in a format without NaN
-
-
-_FORMATS = {
-    "float8_e4m3fn": _Format("e4m3", 8, 3, -6, 448.0, 0x7E, 0x7F),
-    "float8_e5m2": _Format("e5m2", 8, 2, -14, 57344.0, 0x7B, 0x7F),
-    "float6_e2m3fn": _Format("e2m3", 6, 3, 0, 7.5, 0x1F, 0x1F),
-    "float6_e3m2fn": _Format("e3m2", 6, 2, -2, 28.0, 0x1F, 0x1F),
-    "float4_e2m1fn": _Format("e2m1", 4, 1, 0, 6.0, 0x7, 0x7),
-}
-
-
-def _format(type: Type) -> _Format:
-    if type.name not in _FORMATS:
+def _check_convertible(type: Type) -> None:
+    if not type.spelling.ptx:
         raise CompileError(f"NVIDIA GPUs have no conversion for {type.name}")
-    return _FORMATS[type.name]
 
 
-def _has_instruction(ctx: Context, format: _Format) -> bool:
-    options = ctx.options
-    if format.bits == 8:
-        return options.capability >= 89
-    return options.capability >= 100 and options.arch[-1] in "af"
+def _has_instruction(ctx: Context, type: Type) -> bool:
+    target = ctx.options.target
+    return target.has_fp8 if type.bits == 8 else target.has_fp4_and_fp6
 
 
 def literal(number: float, type: Type) -> int:
@@ -64,11 +39,12 @@ def literal(number: float, type: Type) -> int:
             return 0xFF
         exponent = math.ceil(math.log2(min(max(abs(number), 2.0**-127), 2.0**127)))
         return exponent + 127
-    format = _format(type)
+    _check_convertible(type)
+    format = type.format
     if math.isnan(number):
-        return format.nan_code
+        return format.nan
     clamped = np.float32(min(max(number, -format.largest), format.largest))
-    return int(clamped.astype(getattr(ml_dtypes, type.name)).view(np.uint8))
+    return int(clamped.astype(type.numpy).view(np.uint8))
 
 
 def encode(ctx: Context, value: Value, target: Type) -> Value:
@@ -76,14 +52,14 @@ def encode(ctx: Context, value: Value, target: Type) -> Value:
     b = ctx.b
     if target.name == _E8M0:
         return _encode_e8m0(b, value)
-    format = _format(target)
-    if t.element(value.type) == t.F64 or not _has_instruction(ctx, format):
-        return _encode_by_arithmetic(b, value, format)
+    _check_convertible(target)
+    if t.element(value.type) == t.F64 or not _has_instruction(ctx, target):
+        return _encode_by_arithmetic(b, value, target)
     lanes, codes = b.lanes(value), []
-    opcode = f"cvt.rn.satfinite.{format.ptx}x2.f32"
+    opcode = f"cvt.rn.satfinite.{target.spelling.ptx}x2.f32"
     for start in range(0, len(lanes), 2):
         low, high, *_ = (*lanes[start : start + 2], b.float(t.F32, 0))
-        if format.bits == 4:
+        if target.bits == 4:
             text = f"{{ .reg .b8 pair; {opcode} pair, $1, $2; cvt.u16.u8 $0, pair; }}"
             (pair,) = b.asm(text, (high, low), [t.I16], volatile=False)
             halves = (b.with_number("and", pair, 0xF), b.with_number("lshr", pair, 4))
@@ -99,7 +75,8 @@ def _layout(value: Value) -> tuple[str, int, int]:
     return t.like(value.type, t.integer(width)), *((23, 127) if width == 32 else (52, 1023))
 
 
-def _encode_by_arithmetic(b: Builder, value: Value, format: _Format) -> Value:
+def _encode_by_arithmetic(b: Builder, value: Value, target: Type) -> Value:
+    format = target.format
     word, mantissa, bias = _layout(value)
     top = t.bits(word) - 1
     bits = b.bitcast(value, word)
@@ -114,9 +91,9 @@ def _encode_by_arithmetic(b: Builder, value: Value, format: _Format) -> Value:
     total = b.binary("fadd", b.bitcast(magnitude, value.type), b.bitcast(magic, value.type))
     steps = b.binary("sub", b.bitcast(total, word), magic)
     binade = b.with_number("shl", b.binary("sub", exponent, lowest), format.mantissa)
-    sign = b.with_number("shl", b.with_number("lshr", bits, top), format.bits - 1)
+    sign = b.with_number("shl", b.with_number("lshr", bits, top), target.bits - 1)
     code = b.binary("or", b.binary("add", binade, steps), sign)
-    code = b.select(b.compare("uno", value, value), b.constant(word, format.nan_code), code)
+    code = b.select(b.compare("uno", value, value), b.constant(word, format.nan), code)
     return b.resize(code, t.like(word, t.I8))
 
 
@@ -138,14 +115,14 @@ def decode(ctx: Context, codes: Value, source: Type) -> Value:
     b = ctx.b
     if source.name == _E8M0:
         return _decode_e8m0(b, b.resize(codes, t.like(codes.type, t.I32)))
-    format = _format(source)
-    if not _has_instruction(ctx, format):
-        return _decode_by_arithmetic(b, b.resize(codes, t.like(codes.type, t.I32)), format)
+    _check_convertible(source)
+    if not _has_instruction(ctx, source):
+        return _decode_by_arithmetic(b, b.resize(codes, t.like(codes.type, t.I32)), source)
     lanes, halves = b.lanes(codes), []
-    opcode = f"cvt.rn.f16x2.{format.ptx}x2"
+    opcode = f"cvt.rn.f16x2.{source.spelling.ptx}x2"
     for start in range(0, len(lanes), 2):
         low, high, *_ = (*lanes[start : start + 2], b.constant(t.I8, 0))
-        if format.bits == 4:
+        if source.bits == 4:
             pair = b.resize(b.binary("or", low, b.with_number("shl", high, 4)), t.I16)
             text = f"{{ .reg .b8 pair; cvt.u8.u16 pair, $1; {opcode} $0, pair; }}"
             (word,) = b.asm(text, (pair,), [t.I32], volatile=False)
@@ -155,22 +132,24 @@ def decode(ctx: Context, codes: Value, source: Type) -> Value:
     return b.vector([b.instruction("cvt.f32.f16", t.F32, half) for half in halves[: len(lanes)]])
 
 
-def _decode_by_arithmetic(b: Builder, codes: Value, format: _Format) -> Value:
+def _decode_by_arithmetic(b: Builder, codes: Value, source: Type) -> Value:
+    format = source.format
     word, single = codes.type, t.like(codes.type, t.F32)
-    magnitude = b.with_number("and", codes, (1 << format.bits - 1) - 1)
+    magnitude = b.with_number("and", codes, (1 << source.bits - 1) - 1)
     normal = b.with_number("shl", magnitude, 23 - format.mantissa)
     normal = b.with_number("add", normal, (126 + format.min_exponent) << 23)
     step = b.float(single, 2.0 ** (format.min_exponent - format.mantissa))
     denormal = b.bitcast(b.binary("fmul", b.cast("uitofp", magnitude, single), step), word)
     is_normal = b.compare("uge", magnitude, b.constant(word, 1 << format.mantissa))
     bits = b.select(is_normal, normal, denormal)
-    if format.bits == 8:
-        beyond = b.compare("ugt", magnitude, b.constant(word, format.largest_code))
+    largest = literal(format.largest, source)
+    if source.bits == 8:
+        beyond = b.compare("ugt", magnitude, b.constant(word, largest))
         bits = b.select(beyond, b.constant(word, _QUIET_NAN), bits)
-    if format.ptx == "e5m2":
-        infinite = b.compare("eq", magnitude, b.constant(word, format.largest_code + 1))
+    if source.spelling.ptx == "e5m2":
+        infinite = b.compare("eq", magnitude, b.constant(word, largest + 1))
         bits = b.select(infinite, b.constant(word, _INFINITY), bits)
-    sign = b.with_number("shl", b.with_number("lshr", codes, format.bits - 1), 31)
+    sign = b.with_number("shl", b.with_number("lshr", codes, source.bits - 1), 31)
     return b.bitcast(b.binary("or", bits, sign), single)
 
 

@@ -57,7 +57,7 @@ def _float2_member(ctx: Context, call: ir.Call) -> Value:
 def _float2_arithmetic(ctx: Context, call: ir.Call) -> Value:
     b = ctx.b
     opcode = f"{call.op[6:9]}.rn{'.ftz' * ctx.options.ftz}"
-    if ctx.options.capability >= 100:
+    if ctx.options.target.has_float32_pairs:
         return b.instruction(f"{opcode}.f32x2", t.I64, *ctx.args(call, UINT64, UINT64))
     pairs = [_float2(ctx, arg) for arg in call.args]
     return b.bitcast(

@@ -19,10 +19,6 @@ def is_packed(type: Type) -> bool:
     return type.bits in (1, 2, 4)
 
 
-def size_in_bits(type: Type) -> int:
-    return type.lanes * (8 if type.bits == 6 else type.bits)
-
-
 def element_count(tensor: ir.Tensor) -> int:
     what = f"the shape of {tensor.name}, which is in {tensor.scope} memory,"
     count: int = math.prod(constant(extent, what) for extent in tensor.shape)
@@ -32,12 +28,12 @@ def element_count(tensor: ir.Tensor) -> int:
 
 
 def byte_size(tensor: ir.Tensor) -> int:
-    return -(-element_count(tensor) * size_in_bits(tensor.dtype) // 8)
+    return -(-element_count(tensor) * tensor.dtype.stored_bits // 8)
 
 
 def memory_type(type: Type) -> str:
     if is_packed(type):
-        return t.integer(size_in_bits(type))
+        return t.integer(type.stored_bits)
     return t.vector(t.I8, type.lanes) if type.kind is Kind.BOOL else register_type(type)
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import CompileError
-from tirx_triton.ir.types import HANDLE, INT32
+from tirx_triton.ir.types import HANDLE, INT32, Kind
 from tirx_triton.lowering import registers, storage
 from tirx_triton.lowering.context import Context, constant, rule
 from tirx_triton.ttgir import Value
@@ -19,18 +19,6 @@ from tirx_triton.ttgir import types as t
 
 _ROLES = {"wmma.matrix_a": "a", "wmma.matrix_b": "b", "wmma.accumulator": "c"}
 _LAYOUTS = {"row_major": "row", "col_major": "col"}
-_TYPES = {
-    "float16": "f16",
-    "bfloat16": "bf16",
-    "float32": "f32",
-    "float64": "f64",
-    "int32": "s32",
-    "int8": "s8",
-    "uint8": "u8",
-    "int4": "s4",
-    "uint4": "u4",
-    "int1": "b1",
-}
 _SHAPED_OPS = ("gpu_load_matrix_sync", "gpu_store_matrix_sync", "gpu_fill_fragment")
 
 
@@ -50,7 +38,7 @@ class _Fragments:
 
     @property
     def ptx_type(self) -> str:
-        name = _TYPES[self.tensor.dtype.name]
+        name = self.tensor.dtype.spelling.ptx
         return "tf32" if name == "f32" and self.role != "c" else name
 
     @property
@@ -88,7 +76,9 @@ def _describe(ctx: Context, tensor: ir.Tensor) -> _Fragments | None:
 
 
 def allocate(ctx: Context, tensor: ir.Tensor, elements: int) -> Value:
-    if tensor.scope not in _ROLES or str(tensor.dtype) not in _TYPES:
+    type = tensor.dtype
+    is_element = type.spelling.ptx in registers.ELEMENT_BITS and type.kind is not Kind.MINIFLOAT
+    if tensor.scope not in _ROLES or type.lanes > 1 or not is_element:
         raise CompileError(f"there is no fragment of {tensor.dtype} in the scope {tensor.scope!r}")
     fragments = _describe(ctx, tensor)
     if fragments is None:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, field
 from math import prod
 
+from tirx_triton.ir.arch import Arch
 from tirx_triton.ptx.errors import Unreadable
 from tirx_triton.ptx.scalars import DTYPES
 
@@ -107,8 +108,8 @@ class Source:
         self.scope = Scope()
         self.functions: dict[str, Function] = {}
         self.files: dict[int, str] = {}
-        target = re.search(r"\.target\s+sm_(\d+)", self.text)
-        self.capability = int(target[1]) if target else 0
+        target = re.search(r"\.target\s+sm_(\d+)([af]?)", self.text)
+        self.target = Arch(int(target[1]), target[2]) if target else Arch(0)
         self._parse()
 
     def line_of(self, position: int) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -174,8 +173,7 @@ class _Logs:
 def _payload(type: str, bits: int) -> Payload:
     if not type:
         return None
-    layout = "<" + records.PAYLOAD_FORMATS[type]
-    value: Payload = struct.unpack_from(layout, bits.to_bytes(8, "little"))[0]
+    value: Payload = np.frombuffer(bits.to_bytes(8, "little"), type)[0].item()
     return value
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.tracing import records
 from tirx_triton.tracing.decoding import Capture, Launch
 from tirx_triton.tracing.report import Trace
@@ -132,7 +133,7 @@ class _Recorder:
         if device != _EMULATOR and torch.cuda.is_current_stream_capturing():
             raise RuntimeError("a CUDA graph cannot be captured in a trace, which it would outlive")
         kernel, sites = records.load_table(table)
-        grid, warps = (shape[0], shape[1], shape[2]), -(-math.prod(shape[3:]) // records.WARP)
+        grid, warps = (shape[0], shape[1], shape[2]), -(-math.prod(shape[3:]) // WARP)
         block_slots = warps * records.warp_slots(self._events)
         if block_slots > self._slots:
             raise ValueError(

@@ -13,10 +13,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP as WARP
+
 VERSION = 1  # of all that is here, since compiled kernels are saved with it
 HOOK = "tirx_triton.trace"  # the packed function that a host program calls; saved kernels hold it
 
-WARP = 32
 OTHER_LANES_SHIFT = 4  # lanes 1 to 31 each have room for 1/16 as many events as lane 0
 SPARE_SLOTS = 2  # in each log: for the warp's entry, and the last slot
 
@@ -36,20 +37,8 @@ RECORD = np.dtype(
     ]
 )
 
-# The types that a payload may have -> how `struct` reads one.
-PAYLOAD_FORMATS = {
-    "bool": "?",
-    "float32": "f",
-    "float64": "d",
-    "int8": "b",
-    "int16": "h",
-    "int32": "i",
-    "int64": "q",
-    "uint8": "B",
-    "uint16": "H",
-    "uint32": "I",
-    "uint64": "Q",
-}
+# The types that a payload may have.
+PAYLOAD_FORMATS = "bool float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
 
 
 def offset_of(field: str) -> int:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tirx_triton.errors import Diagnostic, Location
 from tirx_triton.ir import Call
+from tirx_triton.ir.arch import Arch
 from tirx_triton.ir.ops import CallEffects
 
 
@@ -105,3 +106,7 @@ class Module:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     prelude: str = ""  # PTX declarations that inline PTX refers to
     call_effects: dict[Call, CallEffects] = field(default_factory=dict)  # of the calls of CUDA C++
+
+    @property
+    def target(self) -> Arch:
+        return Arch.named(self.arch) if self.arch else Arch(self.capability)

@@ -25,17 +25,11 @@ from tirx_triton.errors import CompileError
 from tirx_triton.ir import types
 from tirx_triton.ir.options import Options
 
-# A type's name in TIRx -> its name in a Triton signature.
-_TYPES = {
-    "bool": "i1",
-    **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
-    **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
-    **{f"float{bits}": f"fp{bits}" for bits in (16, 32, 64)},
-    "bfloat16": "bf16",
-    "float8_e4m3fn": "fp8e4nv",
-    "float8_e5m2": "fp8e5",
+_BY_TRITON_TYPE = {
+    str(getattr(tl, spelling.triton)): types.dtype(name)
+    for name, spelling in types.SPELLINGS.items()
+    if spelling.triton
 }
-_TIRX_NAMES = {str(tl.str_to_ty(name, None)): ours for ours, name in _TYPES.items()}
 WARP_COUNTS = (4, 8, 1, 2, 16, 32)  # all that Triton can serve, the most usual first
 _USUAL_ARCHS = ("sm_90a", "sm_100a")
 
@@ -53,9 +47,9 @@ class Operand:
         scalar = self.type.pointee or self.type
         if scalar is types.VOID:
             raise CompileError("Triton needs a pointer to have a type; pass tensor.ptr_to([...])")
-        if str(scalar) not in _TYPES:
+        if scalar.lanes > 1 or not scalar.spelling.signature:
             raise CompileError(f"Triton has no type for {self.type}")
-        return ("*" if self.type.pointee else "") + _TYPES[str(scalar)]
+        return ("*" if self.type.pointee else "") + scalar.spelling.signature
 
 
 class Traced(NamedTuple):
@@ -200,11 +194,11 @@ class _Invocation:
     def _hand_back(self, value: Any, semantic: Any) -> None:
         if isinstance(value, tl.constexpr) and isinstance(value.value, int | float):
             value = semantic.to_tensor(value.value)
-        if not isinstance(value, tl.tensor) or str(value.type) not in _TIRX_NAMES:
+        if not isinstance(value, tl.tensor) or str(value.type) not in _BY_TRITON_TYPE:
             raise CompileError(
                 f"{self._callee.name} returns a {value.type}, and only numbers come back to TIRx"
             )
-        type = types.dtype(_TIRX_NAMES[str(value.type)])
+        type = _BY_TRITON_TYPE[str(value.type)]
         if type is not types.BOOL:
             value = semantic.bitcast(value, tl.str_to_ty(f"u{type.bits}", None))
         builder, bits = semantic.builder, semantic.cast(value, tl.uint64)

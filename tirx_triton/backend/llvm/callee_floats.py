@@ -7,13 +7,14 @@ import re
 
 from tirx_triton.backend.llvm.parsing import LOCAL, Function, Module
 from tirx_triton.ir.options import Options
+from tirx_triton.ir.types import SPELLINGS
 
 _FLOAT = r"half|bfloat|float|double"
 _ARITHMETIC = re.compile(
     rf"  ({LOCAL}) = f(add|sub|mul) (?:[a-z]+ )*?({_FLOAT}|<\d+ x (?:{_FLOAT})>) "
     r"([^\s,]+), ([^\s,]+)(, !.*)?"
 )
-_SUFFIXES = {"half": "f16", "bfloat": "bf16", "float": "f32", "double": "f64"}
+_SUFFIXES = {spelling.llvm: spelling.mlir for spelling in SPELLINGS.values()}
 _EXP2 = re.compile(r"@llvm\.nvvm\.ex2\.approx\.(f|f32)(?=\()")
 _DIVISION = re.compile(r"@llvm\.nvvm\.div\.full(?=\()")
 

@@ -10,9 +10,9 @@ import re
 
 from tirx_triton.backend.llvm.facts import IMPURE_ASM, KEEPS_DENORMALS, PURE_ASM
 from tirx_triton.backend.llvm.parsing import LOCAL, Module, unexpected
+from tirx_triton.ir.arch import SWIZZLE_PERIOD
 
 RESULT = "tirx_result_"
-SHARED_ALIGNMENT = 1024  # what the widest swizzle needs
 
 _HEADER = re.compile(r"define ptx_kernel void @\w+\((.*)\)[^()]*?( !dbg !\d+)? \{")
 _THREAD = re.compile(rf"(  {LOCAL} = )[^\"]*@llvm\.nvvm\.read\.ptx\.sreg\.tid\.x\(\)[^,]*(.*)")
@@ -23,6 +23,7 @@ _RELINQUISH = re.compile(r"(@!?\$\d+ )?tcgen05\.relinquish_alloc_permit[\w.:]*;"
 _SHARED = "@global_smem"
 _SHARED_USE = re.compile(rf'{_SHARED}\b(?=(?:[^"]*"[^"]*")*[^"]*$)')
 _FLAGS = "!llvm.module.flags = "
+SHARED_ALIGNMENT = SWIZZLE_PERIOD
 
 
 def make_function(module: Module, symbol: str, *, pure: bool, per_block: bool) -> None:
@@ -72,7 +73,7 @@ def place_shared_memory(module: Module, size: int, offset: int | None) -> None:
     kind = "external addrspace(3) global [0 x i8]"
     if offset is None:
         kind = f"internal addrspace(3) global [{size} x i8] undef"
-    module.items[index] = f"{_SHARED} = {kind}, align {SHARED_ALIGNMENT}"
+    module.items[index] = f"{_SHARED} = {kind}, align {SWIZZLE_PERIOD}"
     if offset:
         moved = f"getelementptr (i8, ptr addrspace(3) {_SHARED}, i32 {offset})"
         for block in module.functions[0].blocks:

@@ -3,8 +3,10 @@
 from collections.abc import Iterator
 from math import prod
 
+from tirx_triton.ir.arch import MOST_THREADS, WARP
+
 from ..observer import Operation as Op
-from ..wave import MOST_THREADS, WARP, Launch
+from ..wave import Launch
 from . import ordering
 from .accesses import Accesses
 from .control_flow import are_alternatives

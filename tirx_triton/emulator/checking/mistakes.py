@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
+from tirx_triton.ir.arch import MOST_THREADS
+
 from ..program import Step
-from ..wave import MOST_THREADS, Wave
+from ..wave import Wave
 
 
 class Party(NamedTuple):

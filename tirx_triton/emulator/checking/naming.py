@@ -5,10 +5,12 @@ import re
 from collections.abc import Sequence
 from math import prod
 
+from tirx_triton.ir.arch import MOST_THREADS, RESERVED_SHARED_BYTES
+
 from ..diagnostics import source_line
 from ..instructions.tensor_memory import CELL_BYTES, COLUMNS
-from ..program import SHARED_START, Step
-from ..wave import MOST_THREADS, Launch, unflatten
+from ..program import Step
+from ..wave import Launch, unflatten
 from .mistakes import Party
 from .report import Place
 
@@ -50,7 +52,7 @@ class Names:
         variables = self._launch.program.shared_offsets
         before = [variable for variable, offset in variables.items() if offset <= place]
         if not before:
-            return None, f"shared memory (byte {place - SHARED_START})"
+            return None, f"shared memory (byte {place - RESERVED_SHARED_BYTES})"
         variable = max(before, key=variables.__getitem__)
         name, offset = _COMPILERS_PREFIX.sub("", variable.name), place - variables[variable]
         views = [view for view in self._views if 0 <= offset - view[1] < view[2]]

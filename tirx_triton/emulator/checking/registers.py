@@ -6,11 +6,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.scalars import Array
 
 from .. import dataflow
 from ..program import Program, Step
-from ..wave import WARP, Threads, Wave
+from ..wave import Threads, Wave
 from .mistakes import Mistake, Party, agent_of
 
 WGMMA_FENCE = "wgmma fence"

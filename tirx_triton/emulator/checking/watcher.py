@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from tirx_triton._core import Clock
+from tirx_triton.ir.arch import MOST_THREADS, RESERVED_SHARED_BYTES
 from tirx_triton.ptx.scalars import Array
 
 from ..instructions.mbarrier import runs
 from ..observer import Access, BarrierObserver, Observer, Operation, Order
-from ..program import SHARED_START, Program, Step
-from ..wave import MOST_THREADS, Threads, Wave
+from ..program import Program, Step
+from ..wave import Threads, Wave
 from . import garbage
 from .accesses import Accesses
 from .mistakes import Mistake, Party, agent_of, first_block
@@ -62,7 +63,10 @@ class Watcher(Observer):
         if wave.cluster_size > 1 or any(".bulk" in opcode for opcode in program.opcodes):
             self.meet(np.arange(wave.size), MOST_THREADS)
             wave.step, blocks = program.steps[-1], np.arange(wave.blocks)
-            hosts, size = wave.shared_base(blocks) + SHARED_START, wave.shared_end - SHARED_START
+            hosts, size = (
+                wave.shared_base(blocks) + RESERVED_SHARED_BYTES,
+                wave.shared_end - RESERVED_SHARED_BYTES,
+            )
             firsts = Threads(wave, blocks * wave.block_stride)
             self.access(firsts, Access(Operation.EXIT, "shared", hosts, size))
 

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from tirx_triton.ir.arch import MOST_THREADS, WARP
 from tirx_triton.ptx.scalars import Array
 
 from ..decoder import Instruction, rule
 from ..errors import Fault
 from ..program import Action
-from ..wave import MOST_THREADS, WARP, Threads, Unit, Wave
+from ..wave import Threads, Unit, Wave
 
 # A thread's progress through a barrier. The hardware counts whole warps.
 _IDLE, _AWAITING_WARP, _COUNTED, _RELEASED = range(4)

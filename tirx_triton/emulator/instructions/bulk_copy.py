@@ -11,6 +11,7 @@ from functools import cache, partial
 
 import numpy as np
 
+from tirx_triton.ir.arch import RESERVED_SHARED_BYTES
 from tirx_triton.ptx.operands import Group
 from tirx_triton.ptx.scalars import DTYPES, Array, join, split
 
@@ -22,7 +23,7 @@ from ..floats import FORMATS
 from ..in_flight import CommitGroups
 from ..memory import RegionIndex
 from ..observer import Access, Operation
-from ..program import SHARED_START, Action
+from ..program import Action
 from ..spaces import check_resident, translate
 from ..swizzle import CHUNK
 from ..tensor_map import MAP_BYTES, Box, TensorMap, decode_tensor_map
@@ -149,7 +150,7 @@ def _tensor_planner(op: Instruction, target_space: str, source_space: str) -> Pl
         # Each block's memory starts at a multiple of 1024, so RAM addresses swizzle alike.
         hosts = tensor.swizzle.apply(first + box.offsets)
         if (int(hosts.max()) - wave.shared.address) % wave.shared_stride >= wave.shared_end:
-            limit = wave.shared_end - SHARED_START
+            limit = wave.shared_end - RESERVED_SHARED_BYTES
             raise Fault(f"out-of-bounds TMA access: swizzling passes the {limit} shared bytes")
         if loading:
             return _Transfer(hosts, box.addresses, box.valid, tensor)
@@ -161,9 +162,9 @@ def _tensor_planner(op: Instruction, target_space: str, source_space: str) -> Pl
 
 def _write(targets: Array, data: Array, reduction: str | None, kind: str | None) -> None:
     if reduction and kind:
-        element = kind.removesuffix(".ftz").replace("tf32", "f32")
+        element = kind.removesuffix("_ftz").replace("tf32", "f32")
         old = ram.load(targets, CHUNK).view(DTYPES[element])
-        combine = combiner(reduction, element, flush=kind.endswith(".ftz"))
+        combine = combiner(reduction, element, flush=kind.endswith("_ftz"))
         data = combine(old, data.view(old.dtype).ravel()).reshape(len(targets), -1)
     ram.store(targets, join(data))
 

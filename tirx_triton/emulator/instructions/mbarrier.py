@@ -11,13 +11,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tirx_triton.ir.arch import RESERVED_SHARED_BYTES
 from tirx_triton.ptx.scalars import Array
 
 from ..decoder import Instruction, Reader, rule
 from ..diagnostics import error_at
 from ..errors import Fault
 from ..observer import Access, BarrierObserver, Completion, Operation
-from ..program import SHARED_START, Action, Step
+from ..program import Action, Step
 from ..spaces import check_resident, translate
 from ..wave import Threads, Unit, Wave
 
@@ -77,7 +78,9 @@ class Mbarriers(Unit):
         self.awaited = np.zeros(wave.size, np.int64)  # By thread: the barrier that it last missed.
 
     def create(self, address: int, count: int) -> None:
-        offset = (address - self.wave.shared.address) % self.wave.shared_stride - SHARED_START
+        offset = (
+            address - self.wave.shared.address
+        ) % self.wave.shared_stride - RESERVED_SHARED_BYTES
         if not 0 <= address - self.wave.shared.address < self.wave.shared.nbytes:
             raise Fault("an mbarrier must be in shared memory")
         if address in self._barriers:

@@ -5,6 +5,7 @@ Products are summed in float64 and rounded once, which is at least as accurate a
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.scalars import DTYPES, Array, bits_dtype
 
 from .. import ram
@@ -26,7 +27,7 @@ from ..matrices import (
 from ..observer import Access, Operation
 from ..program import Action
 from ..spaces import translate
-from ..wave import WARP, Threads
+from ..wave import Threads
 
 
 def _fragment_size(op: Instruction, kind: str, elements: int, multiplicand: bool) -> int:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.scalars import Array, field, split
 
 from .. import ram
@@ -27,7 +28,7 @@ from ..mma_descriptors import KINDS, Multiplicand, Multiplication, multiplicatio
 from ..observer import Access, Observer, Operation
 from ..program import Action
 from ..swizzle import CHUNK, Swizzle
-from ..wave import WARP, Threads, Wave
+from ..wave import Threads, Wave
 from .tensor_memory import LANES, TensorMemory, cell_access, cta_group, tensor_address
 
 _SCALES_PER_ROW = {"scale_vec::1X": 1, "scale_vec::2X": 2, "scale_vec::4X": 4}
@@ -120,7 +121,7 @@ def _lanes(rows: int, is_spread: bool, address: int) -> Array:
 
 
 def _in_shared(wave: Wave, word: int, rows: int, operand: Multiplicand, row_bytes: int) -> _Chunks:
-    matrix = shared_matrix(word, wave.launch.program.source.capability)
+    matrix = shared_matrix(word, wave.launch.program.source.target)
     offsets = matrix.offsets(rows, operand.kind, operand.transposed, row_bytes)
     check_in_shared(wave, offsets)
     return _Chunks(offsets, matrix.swizzle)
@@ -215,7 +216,7 @@ def _multiply(op: Instruction) -> Action:
         wave, blocks = thread.wave, _blocks(thread, group)
         memory = wave.unit(TensorMemory)
         word = int(read_descriptor(thread)[0])
-        mma = multiplication(word, kind, group, stationary, op.program.source.capability)
+        mma = multiplication(word, kind, group, stationary, op.program.source.target)
         if mma.sparse != sparse:
             raise Fault("the instruction and its descriptor disagree on whether A is sparse")
         if sparse and (scaled or mma.rows != LANES):
@@ -309,7 +310,7 @@ def _copy(op: Instruction) -> Action:
     def issue(thread: Threads) -> None:
         wave, first, count = thread.wave, int(read_address(thread)[0]), row_bytes // 4
         memory, blocks = wave.unit(TensorMemory), _blocks(thread, group)
-        matrix = shared_matrix(int(read_matrix(thread)[0]), op.program.source.capability)
+        matrix = shared_matrix(int(read_matrix(thread)[0]), op.program.source.target)
         offsets = matrix.chunks(LANES, row_bytes)[rows[lanes]]
         check_in_shared(wave, offsets)
         for block in blocks:

@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from tirx_triton.ir.arch import TENSOR_MEMORY_COLUMNS, WARP
 from tirx_triton.ptx.scalars import DTYPES, Array, field
 
 from .. import ram
@@ -16,14 +17,13 @@ from ..errors import Fault
 from ..observer import Access, Operation
 from ..program import Action, Step
 from ..spaces import translate
-from ..wave import WARP, Threads, Unit, Wave
+from ..wave import Threads, Unit, Wave
 from .bulk_copy import multicast_ranks, rank_of
 from .floating import extremum_of_rows
 from .mbarrier import Mbarriers, barrier_operand
 
 LANES, CELL_BYTES = 128, 4
-COLUMNS = 576  # The last 64 are sm_107's, and only an exclusive allocation has them.
-_USUAL_COLUMNS = 512
+COLUMNS = 576  # Room for the most that any GPU has.
 # For each shape of tcgen05.ld and st: the registers in one repeat, and the lane and column that a
 # thread's register goes with.
 _SHAPES: dict[str, tuple[int, Callable[[Array, Array], tuple[Array, Array]]]] = {
@@ -117,7 +117,7 @@ def tensor_address(op: Instruction) -> Reader:
 
 def _column_count(thread: Threads, read: Reader, exclusive: bool) -> int:
     count = int(read(thread)[0])
-    most = COLUMNS if thread.wave.launch.program.source.capability == 107 else _USUAL_COLUMNS
+    most = thread.wave.launch.program.source.target.most_tensor_memory_columns
     if exclusive and count not in range(32, most + 1, 32):
         raise Fault(f"exclusive tensor memory comes in 32s up to {most} columns, not {count}")
     if not exclusive and count not in (32, 64, 128, 256, 512):
@@ -145,8 +145,8 @@ def _allocate(op: Instruction) -> Action:
         count = _column_count(thread, columns, exclusive)
         if block in memory.relinquished:
             raise Fault("tcgen05.alloc after the block has relinquished its permit")
-        size = _USUAL_COLUMNS if exclusive else count
-        places = memory.allocated[block, :_USUAL_COLUMNS].reshape(-1, size)
+        size = TENSOR_MEMORY_COLUMNS if exclusive else count
+        places = memory.allocated[block, :TENSOR_MEMORY_COLUMNS].reshape(-1, size)
         free = np.flatnonzero(~places.any(axis=1))
         memory.waiting.discard(int(thread.warps[0]))
         if len(free) == 0 or block in memory.exclusive:

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
+
 from .. import ram
 from ..convergence import aligned, one_by_one
 from ..decoder import Instruction, rule
@@ -9,7 +11,7 @@ from ..observer import Access, Operation
 from ..program import Action
 from ..spaces import translate
 from ..tensor_map import FIELDS, MAP_BYTES, read_record, write_record
-from ..wave import WARP, Threads
+from ..wave import Threads
 
 
 @rule("tensormap.replace.tile")

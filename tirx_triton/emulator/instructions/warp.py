@@ -4,12 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.scalars import Array
 
 from ..convergence import ballot, check_membership, lane_masks, with_members
 from ..decoder import Instruction, rule
 from ..program import Action
-from ..wave import WARP, Threads, Unit, Wave
+from ..wave import Threads, Unit, Wave
 from .atomics import FOLDS
 from .floating import extremum_of_rows
 

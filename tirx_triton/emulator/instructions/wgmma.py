@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.scalars import Array
 
 from .. import ram
@@ -28,7 +29,7 @@ from ..narrow_sums import multiply_fp8
 from ..observer import Access, Operation
 from ..program import Action
 from ..swizzle import CHUNK, Swizzle
-from ..wave import WARP, Threads
+from ..wave import Threads
 from .fences import fence
 
 _SWIZZLES = (Swizzle(CHUNK), Swizzle(128), Swizzle(64), Swizzle(32))
