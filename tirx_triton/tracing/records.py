@@ -38,7 +38,8 @@ RECORD = np.dtype(
 )
 
 # The types that a payload may have.
-PAYLOAD_FORMATS = "bool float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+PAYLOAD_TYPES = "bool float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+PAYLOAD_FORMATS = PAYLOAD_TYPES
 
 
 def offset_of(field: str) -> int:
