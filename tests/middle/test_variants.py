@@ -7,6 +7,7 @@ from optimised import accesses, both, kind, m, n, position, run, stride, threads
 from tvm_tirx.script import tirx as T
 
 import tirx_triton
+from tirx_triton.ir import ops
 from tirx_triton.optimiser import variants
 
 F32, I32 = "float32", "int32"
@@ -359,6 +360,32 @@ def test_threads_that_meet_are_not_widened_and_the_remarks_say_where():
     remarks = run(meets, x, out)["remarks"]
     assert f":{harness.line_of('meets', __file__)}: not widened: threads may meet" in remarks
     assert out.tolist() == [32] * 64
+
+
+@T.function
+def ranks(out: T.Tensor((n,), "int32")):
+    T.device_entry(launch=threads(n))
+    out[position()] = T.cuda.thread_rank()  # ranks
+
+
+@pytest.mark.parametrize(
+    ("record", "remark"),
+    [
+        (None, "not specialised: cuda.thread_rank is not followed"),
+        ({}, "not specialised: cuda.thread_rank is not followed"),
+        ({"by_value": True}, "not widened: cuda.thread_rank depends on where a thread runs"),
+    ],
+)
+def test_an_op_whose_record_says_too_little_is_taken_to_depend_on_the_thread(
+    record, remark, monkeypatch, empty_cache
+):
+    monkeypatch.delitem(ops.TABLE, "cuda.thread_rank")
+    if record is not None:
+        ops.TABLE["cuda.thread_rank"] = ops.Properties(ops.Effect.PURE, **record)
+    kernel, out = harness.compile(ranks), torch.zeros(256, dtype=torch.int32)
+    harness.run(kernel, out)
+    assert out.tolist() == [i % 32 for i in range(256)]
+    assert f":{harness.line_of('ranks', __file__)}: {remark}" in kernel.asm["remarks"]
 
 
 @T.function

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 
 from tirx_triton import ir
+from tirx_triton.ir import ops
 from tirx_triton.ir.types import Kind
 
 
@@ -30,6 +31,15 @@ class Definitions:
             else:
                 return value
 
+    def base(self, address: ir.Expr) -> ir.Expr:
+        """The allocation or the parameter that an address lies in, as far as that can be seen."""
+        match origin := self.origin(address):
+            case ir.Call(op="address_of", args=[ir.Load(tensor=tensor)]):
+                return self.base(tensor)
+            case ir.Call() if ops.of_call(origin).addresses is ops.Addresses.MOVES:
+                return self.base(origin.args[0])
+        return origin
+
     def variables(self, value: ir.Expr) -> Iterator[ir.Var]:
         """The variables that a number is computed from, directly or through others."""
         seen: set[ir.Var] = set()
@@ -43,7 +53,7 @@ class Definitions:
                         pending.append(self.values[node])
 
     def fixed_by_unrolling(self, value: ir.Expr, budget: int = 256) -> bool:
-        """Whether `value` is a constant in each trip of the loops that are unrolled."""
+        """Whether `value` is a constant in each iteration of the loops that are unrolled."""
         if isinstance(value, ir.Call):
             if value.op.startswith("cuda.") or budget == 0:
                 return False

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
-from tirx_triton.analysis.provenance import ALLOCATORS, Provenance
+from tirx_triton.analysis.provenance import Provenance
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Addresses, CallEffects, Effect
 from tirx_triton.ir.types import HANDLE, INT32, TENSOR_MAP
@@ -197,7 +197,7 @@ class _Tracer:
 
     def _ptx(self, node: ir.Ptx) -> None:
         opcode = node.opcode
-        effects, addresses, _ = ops.of_ptx(opcode)
+        effects, addresses, *_ = ops.of_ptx(opcode)
         reads, writes = addresses is Addresses.READS, addresses is Addresses.WRITES_FIRST
         self._of_ops.add(effects)
         if node.predicate is not None:
@@ -304,7 +304,7 @@ class _Tracer:
         if op == "address_of" and isinstance(args[0], ir.Load):
             self._index(args[0].tensor, args[0].index)
             return self._sources(args[0].tensor)
-        effects, addresses, _ = ops.of_call(node)
+        effects, addresses, *_ = ops.of_call(node)
         if effects:
             self._of_ops.add(effects)
         if Effect.READS in effects and addresses in (Addresses.READS, Addresses.WRITES_FIRST):
@@ -314,15 +314,15 @@ class _Tracer:
             self._escaped |= self._all(args[1:])
             return _NOTHING
         sources = self._all(args)
-        if addresses is Addresses.CARRIES:
-            if not node.type.is_address or op in ("select", "if_then_else"):
+        if addresses in (Addresses.KEEPS, Addresses.MOVES, Addresses.CARRIES):
+            if not node.type.is_address or ops.of_call(node).lazy:
                 self._exposed |= sources
             return sources if node.type.bits >= 64 else _NOTHING
-        if op in ALLOCATORS:
+        if addresses is Addresses.ALLOCATES:
             return frozenset([_PRIVATE])
-        if addresses is Addresses.ESCAPE:
+        if addresses in (Addresses.ESCAPE, Addresses.WRITES_ANY):
             self._escaped |= sources
-            if op in ops.STORE_ANYWHERE:
+            if addresses is Addresses.WRITES_ANY:
                 self._targets += [arg for arg in args if arg.type.is_address]
         elif op == "isnullptr" or effects & ~Effect.READS:
             self._exposed |= sources

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import CompileError
+from tirx_triton.ir import ops
 from tirx_triton.ir.types import TENSOR_MAP
 
 SHARED_FIELD = "dynamic_smem_bytes"
@@ -21,7 +22,8 @@ class Site:
     ) -> None:
         self.node = node
         self.checked = checked  # the parameters, unless another function passes them
-        self.origin = Definitions(function).origin
+        definitions = Definitions(function)
+        self.origin, self._base = definitions.origin, definitions.base
         self._encodings = [each for each in function if isinstance(each, ir.EncodeTensorMap)]
         self._allocated = [each.tensor for each in function if isinstance(each, ir.Allocate)]
 
@@ -39,33 +41,20 @@ class Site:
 
     def owner(self, address: ir.Expr) -> ir.Expr | None:
         """The tensor argument or the workspace that an address points into, if that is known."""
-        match origin := self.origin(address):
-            case ir.Call(op="address_of", args=[ir.Load(tensor=base)]):
-                return self.owner(base)
-            case ir.Call(op="ptr_byte_offset" | "handle_add_byte_offset", args=[base, _]):
-                return self.owner(base)
-            case ir.Call(op="alloc_workspace"):
-                return origin
-        is_tensor = isinstance(origin, ir.Tensor)
-        return origin if is_tensor and origin in (*self.checked, *self._allocated) else None
+        base = self._base(address)
+        is_workspace = isinstance(base, ir.Call) and base.op == "alloc_workspace"
+        is_tensor = isinstance(base, ir.Tensor) and base in (*self.checked, *self._allocated)
+        return base if is_workspace or is_tensor else None
 
     def encodings(self, index: int) -> list[ir.EncodeTensorMap | None]:
         origin = self.origin(self.node.args[index])
         return [e for e in self._encodings if self.origin(e.descriptor) is origin] or [None]
 
 
-def _callee(node: ir.Node) -> str | None:
-    match node:
-        case ir.Call(op="call"):
-            return str(node.attrs["callee"])
-        case ir.Call(op="call_packed" | "call_cpacked", args=[ir.Const(value=name), *_]):
-            return str(name)
-    return None
-
-
 def sites_of(program: ir.Program) -> Iterable[Site]:
     bodies = {name: list(ir.walk(function.body)) for name, function in program.functions.items()}
-    called = {_callee(node) for nodes in bodies.values() for node in nodes}
+    calls = (node for nodes in bodies.values() for node in nodes if isinstance(node, ir.Call))
+    called = set(map(ops.callee, calls))
     for name, nodes in bodies.items():
         checked = () if name in called else program.functions[name].params
         relevant = [node for node in nodes if isinstance(node, ir.Stmt | ir.Let)]

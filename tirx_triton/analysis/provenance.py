@@ -15,6 +15,8 @@ from collections.abc import Iterable
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
+from tirx_triton.ir import ops
+from tirx_triton.ir.ops import Addresses
 
 
 class Origin(enum.Flag):
@@ -27,12 +29,7 @@ class Origin(enum.Flag):
 
 
 _NOTHING = Origin(0)
-_FROM_FIRST = frozenset(
-    "cast reinterpret ptr_byte_offset handle_add_byte_offset address_of stack_make_dltensor "
-    "gpu_thread_invariant".split()
-)
 _ROUNDS = frozenset("mul div floordiv lshift rshift bitwiseand".split())  # with a constant
-ALLOCATORS = ("stack_alloca", "alloc_workspace")
 
 
 class Provenance:
@@ -87,12 +84,13 @@ class Provenance:
         return Origin.NUMBER
 
     def _of_call(self, node: ir.Call) -> Origin:
+        addresses = ops.of_call(node).addresses
         match node.op, node.args:
             case "address_of", [ir.Load(tensor=tensor)]:
                 return self._of(tensor)
-            case op, [first, *_] if op in _FROM_FIRST:
+            case _, [first, *_] if addresses in (Addresses.KEEPS, Addresses.MOVES):
                 return self._of(first)
-            case op, _ if op in ALLOCATORS:
+            case _ if addresses is Addresses.ALLOCATES:
                 return Origin.ADDRESS
             case ("select" | "if_then_else", [_, a, b]) | ("min" | "max", [a, b]):
                 return self._of(a) | self._of(b)

@@ -1,7 +1,6 @@
 """Where a kernel's tensors lie in dynamic shared memory, so that messages can name them."""
 
 import linecache
-import math
 import re
 
 from tirx_triton import ir
@@ -32,7 +31,7 @@ def shared_views(kernel: ir.Kernel) -> tuple[tuple[str, int, int], ...]:
                 offsets[pool] = 0
             case ir.Bind(var=var, value=value) if (offset := offset_of(value)) is not None:
                 offsets[var] = offset
-                if isinstance(var, ir.Tensor) and (count := _element_count(var)):
+                if isinstance(var, ir.Tensor) and (count := var.count):
                     size = count * var.dtype.lanes * var.dtype.bits // 8
                     if name := _name(var, statement):
                         views[offset, size] = name
@@ -47,8 +46,3 @@ def _name(tensor: ir.Tensor, binding: ir.Stmt) -> str | None:
     loc = binding.loc
     assignment = _ALLOCATION.match(linecache.getline(loc.file, loc.line)) if loc else None
     return assignment[1] if assignment else None
-
-
-def _element_count(tensor: ir.Tensor) -> int:
-    extents = (extent.value if isinstance(extent, ir.Const) else 0 for extent in tensor.shape)
-    return int(math.prod(extents))

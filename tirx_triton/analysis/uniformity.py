@@ -12,15 +12,8 @@ from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import Location
 from tirx_triton.ir import ops
-from tirx_triton.ir.ops import Effect
+from tirx_triton.ir.ops import Depends
 
-_PER_THREAD = frozenset("cuda.thread_idx cuda.thread_rank gpu_thread_filter undef".split())
-_AGREED = frozenset(
-    "cuda.syncthreads_and cuda.syncthreads_or cuda.cta_reduce triton.block_call".split()
-)
-_AS_OPERANDS = frozenset("cuda.block_idx cuda.ldg masked_load".split())
-_BLOCK_REGISTERS = tuple("ctaid nctaid ntid cluster nclusterid gridid".split())
-_CONDITIONAL = ("select", "if_then_else", "and", "or")  # these may skip all but the first operand
 _UNORDERED_LOADS = ("volatile", "acquire", "relaxed", "mmio", "local")
 
 # The line at which threads part ways, or None where they are together.
@@ -33,8 +26,7 @@ class Uniformity:
 
     def __init__(self, kernel: ir.Kernel) -> None:
         self._kernel = kernel
-        functions = (kernel, *kernel.helpers.values())
-        self._definitions = Definitions(n for f in functions for n in ir.walk(f.body))
+        self._definitions = Definitions(n for f in kernel.functions for n in ir.walk(f.body))
         self._varying: set[ir.Node] = set()  # a local tensor stands for its contents
         self._partings: dict[ir.Node, Location] = {}  # of calls, loops and functions
         self._reached: dict[ir.Function, None] = {kernel: None}
@@ -67,7 +59,7 @@ class Uniformity:
         return node in self._varying
 
     def _block(self, block: ir.Block, parting: Parting) -> Parting:
-        """Returns the line at which some threads left for the next trip of a loop, if any did."""
+        """Returns the line at which some threads left for a loop's next iteration, if any did."""
         skipped = None
         for node in block:
             self._here = node.loc or self._here
@@ -171,34 +163,22 @@ class Uniformity:
         return node in self._varying
 
     def _call(self, node: ir.Call, parting: Parting) -> bool:
-        op, args = node.op, node.args
-        if op in _CONDITIONAL:
+        op, args, properties = node.op, node.args, ops.of_call(node)
+        if properties.lazy:
             inner = self._branch(parting, args[0])
             return self._any(args[1:], inner) or args[0] in self._varying
         varies = self._any(args, parting)
-        if op == "call":
-            return self._enter(node.attrs["callee"], args, parting)
-        match op, args:
-            case "call_extern" | "call_pure_extern", [ir.Const(value=name), *rest]:
-                if name in self._kernel.helpers:
-                    return self._enter(name, rest, parting)
+        if helper := self._kernel.helpers.get(ops.callee(node) or ""):
+            return self._enter(helper, args[op in ops.EXTERNS :], parting)
         if op in ("address_of", "cuda.func_call"):  # C++ may take an element by reference
             for arg in args:
                 if isinstance(arg, ir.Load) and arg.tensor.scope == "local":
                     varies = self._varies(arg.tensor, parting)
-        if op in _AGREED:
-            return False
-        if op == "cuda.mov_sreg":
-            name = args[1].value if isinstance(args[1], ir.Const) else ""
-            return not name.startswith(_BLOCK_REGISTERS)
-        if op in _PER_THREAD:
-            return True
-        return varies or (op not in _AS_OPERANDS and ops.of_call(node).effects != Effect.PURE)
+        if properties.depends is Depends.OPERANDS:
+            return varies
+        return properties.depends is not Depends.BLOCK
 
-    def _enter(self, name: str, args: Iterable[ir.Expr], parting: Parting) -> bool:
-        helper = self._kernel.helpers.get(name)
-        if helper is None:
-            return True
+    def _enter(self, helper: ir.Function, args: Iterable[ir.Expr], parting: Parting) -> bool:
         self._reached[helper] = None
         self._part(helper, parting)
         for param, arg in zip(helper.params, args, strict=False):

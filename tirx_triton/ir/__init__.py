@@ -1,81 +1,46 @@
 """Our IR: a TIRx program after TIRx's own passes, and the tools that every pass needs."""
 
-from tirx_triton.ir.nodes import (
-    GRID,
-    Allocate,
-    Apart,
-    Assert,
-    Bind,
-    Block,
-    Break,
-    Call,
-    Const,
-    Continue,
-    Dim3,
-    EncodeTensorMap,
-    Evaluate,
-    Expr,
-    For,
-    Function,
-    If,
-    Kernel,
-    Launch,
-    Let,
-    Load,
-    Node,
-    Program,
-    Ptx,
-    PtxOperand,
-    PtxSlot,
-    Return,
-    Stmt,
-    Store,
-    Tensor,
-    Var,
-    Variant,
-    While,
-)
-from tirx_triton.ir.rewriting import replace_statements, rewritten, substituted
-from tirx_triton.ir.traversal import inner_blocks, statements, walk
-
-__all__ = [
-    "GRID",
-    "Allocate",
-    "Apart",
-    "Assert",
-    "Bind",
-    "Block",
-    "Break",
-    "Call",
-    "Const",
-    "Continue",
-    "Dim3",
-    "EncodeTensorMap",
-    "Evaluate",
-    "Expr",
-    "For",
-    "Function",
-    "If",
-    "Kernel",
-    "Launch",
-    "Let",
-    "Load",
-    "Node",
-    "Program",
-    "Ptx",
-    "PtxOperand",
-    "PtxSlot",
-    "Return",
-    "Stmt",
-    "Store",
-    "Tensor",
-    "Var",
-    "Variant",
-    "While",
-    "inner_blocks",
-    "replace_statements",
-    "rewritten",
-    "statements",
-    "substituted",
-    "walk",
-]
+from tirx_triton.ir.nodes import GRID as GRID
+from tirx_triton.ir.nodes import Allocate as Allocate
+from tirx_triton.ir.nodes import Apart as Apart
+from tirx_triton.ir.nodes import Assert as Assert
+from tirx_triton.ir.nodes import Bind as Bind
+from tirx_triton.ir.nodes import Block as Block
+from tirx_triton.ir.nodes import Break as Break
+from tirx_triton.ir.nodes import Call as Call
+from tirx_triton.ir.nodes import Const as Const
+from tirx_triton.ir.nodes import Continue as Continue
+from tirx_triton.ir.nodes import Dim3 as Dim3
+from tirx_triton.ir.nodes import EncodeTensorMap as EncodeTensorMap
+from tirx_triton.ir.nodes import Evaluate as Evaluate
+from tirx_triton.ir.nodes import Expr as Expr
+from tirx_triton.ir.nodes import For as For
+from tirx_triton.ir.nodes import Function as Function
+from tirx_triton.ir.nodes import If as If
+from tirx_triton.ir.nodes import Kernel as Kernel
+from tirx_triton.ir.nodes import Launch as Launch
+from tirx_triton.ir.nodes import Let as Let
+from tirx_triton.ir.nodes import Load as Load
+from tirx_triton.ir.nodes import Node as Node
+from tirx_triton.ir.nodes import Program as Program
+from tirx_triton.ir.nodes import Ptx as Ptx
+from tirx_triton.ir.nodes import PtxOperand as PtxOperand
+from tirx_triton.ir.nodes import PtxSlot as PtxSlot
+from tirx_triton.ir.nodes import Return as Return
+from tirx_triton.ir.nodes import Stmt as Stmt
+from tirx_triton.ir.nodes import Store as Store
+from tirx_triton.ir.nodes import Tensor as Tensor
+from tirx_triton.ir.nodes import Var as Var
+from tirx_triton.ir.nodes import Variant as Variant
+from tirx_triton.ir.nodes import While as While
+from tirx_triton.ir.rewriting import all_of as all_of
+from tirx_triton.ir.rewriting import cast as cast
+from tirx_triton.ir.rewriting import copied as copied
+from tirx_triton.ir.rewriting import replace_statements as replace_statements
+from tirx_triton.ir.rewriting import rewritten as rewritten
+from tirx_triton.ir.rewriting import substituted as substituted
+from tirx_triton.ir.traversal import ends_thread as ends_thread
+from tirx_triton.ir.traversal import inner_blocks as inner_blocks
+from tirx_triton.ir.traversal import located as located
+from tirx_triton.ir.traversal import statements as statements
+from tirx_triton.ir.traversal import walk as walk

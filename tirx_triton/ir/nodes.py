@@ -7,6 +7,7 @@ the enclosing node's location then applies.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -46,6 +47,11 @@ class Tensor(Var):
     alignment: int  # in bytes
     # In elements, for a parameter that declares them. None means compact row-major.
     strides: tuple[Expr, ...] | None = field(default=None, repr=False)
+
+    @property
+    def count(self) -> int:
+        """Its elements, or 0 if its shape is not constant."""
+        return math.prod(each.value if isinstance(each, Const) else 0 for each in self.shape)
 
 
 @dataclass(slots=True, eq=False)
@@ -122,7 +128,7 @@ class If(Stmt):
 
 @dataclass(slots=True, eq=False)
 class For(Stmt):
-    """`for var in range(begin, end, step)`, but reading `end` and `step` on every trip."""
+    """`for var in range(begin, end, step)`, but reading `end` and `step` in every iteration."""
 
     var: Var
     begin: Expr
@@ -130,6 +136,14 @@ class For(Stmt):
     step: Expr
     body: Block
     unroll: int | Literal["full"] | None = None  # 1 forbids unrolling; None leaves it open
+
+    @property
+    def iterations(self) -> int | None:
+        """How many there are, if its bounds are literals."""
+        match self.begin, self.end, self.step:
+            case Const(value=begin), Const(value=end), Const(value=step) if step:
+                return len(range(begin, end, step))
+        return None
 
 
 @dataclass(slots=True, eq=False)
@@ -258,6 +272,10 @@ class Kernel(Function):
     libraries: tuple[str, ...] = field(default=(), repr=False)
     variants: tuple[Variant, ...] = ()  # a launch takes the first whose conditions hold
     remarks: tuple[Diagnostic, ...] = ()  # what the optimiser did, or what kept it from that
+
+    @property
+    def functions(self) -> tuple[Function, ...]:
+        return self, *self.helpers.values()
 
 
 # In what a variant asks of the host, these stand for the grid that the user gave.

@@ -21,8 +21,8 @@ _DEEPEST_INDENT = 40  # so that the text grows in proportion to the program
 
 def to_text(function: nodes.Function) -> str:
     """A function, and the device functions that it may call."""
-    helpers = function.helpers.values() if isinstance(function, nodes.Kernel) else ()
-    return "\n".join("".join(_Printer().function(each)) for each in (function, *helpers))
+    functions = function.functions if isinstance(function, nodes.Kernel) else (function,)
+    return "\n".join("".join(_Printer().function(each)) for each in functions)
 
 
 def expression_text(node: nodes.Expr) -> str:

@@ -1,13 +1,15 @@
-"""Replaces the statements and expressions of a program."""
+"""Replaces the statements and expressions of a program, and makes the commonest new ones."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import functools
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from tirx_triton.ir.nodes import Block, Call, Const, Expr, Node, Stmt, Var
 from tirx_triton.ir.traversal import child_fields, inner_blocks
+from tirx_triton.ir.types import BOOL, Type
 
 _Tree = TypeVar("_Tree", bound=Node | Block)
 
@@ -60,3 +62,16 @@ def rewritten(
 def substituted(root: _Tree, values: Mapping[Any, Expr]) -> _Tree:
     """A copy of `root` with these variables replaced."""
     return rewritten(root, lambda node: values.get(node, node))
+
+
+def copied(block: Block) -> Block:
+    return rewritten(block, lambda node: node)
+
+
+def cast(value: Expr, type: Type) -> Expr:
+    return value if value.type is type else Call(type, "cast", (value,))
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    """Of one or more. Each is evaluated only if those before it hold."""
+    return functools.reduce(lambda a, b: Call(BOOL, "and", (a, b)), conditions)

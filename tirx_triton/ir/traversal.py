@@ -6,30 +6,16 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any
 
-from tirx_triton.ir.nodes import (
-    Block,
-    Break,
-    Call,
-    Const,
-    Continue,
-    For,
-    If,
-    Load,
-    Node,
-    Ptx,
-    PtxOperand,
-    Stmt,
-    Tensor,
-    Var,
-    While,
-)
+from tirx_triton.errors import Location
+from tirx_triton.ir import nodes
+from tirx_triton.ir.nodes import Block, Call, Function, Node, Stmt
 
 _CHILDREN: dict[type, tuple[str, ...]] = {
-    **dict.fromkeys((Const, Var, Tensor, Break, Continue), ()),
-    Load: ("index", "tensor"),
+    **dict.fromkeys((nodes.Const, nodes.Var, nodes.Tensor, nodes.Break, nodes.Continue), ()),
+    nodes.Load: ("index", "tensor"),
     Call: ("args",),
-    PtxOperand: ("values",),
-    Ptx: ("predicate", "operands"),
+    nodes.PtxOperand: ("values",),
+    nodes.Ptx: ("predicate", "operands"),
 }
 
 
@@ -60,10 +46,29 @@ def walk(root: Node | Block) -> Iterator[Node]:
             stack.extend(reversed(item.values()))
 
 
+def located(*functions: Function) -> Iterator[tuple[Stmt | Call, Location | None]]:
+    """Each statement and each call, with the most exact place that is known for it."""
+    for function in functions:
+        here = function.loc
+        for node in walk(function.body):
+            if type(node) is Call:
+                yield node, node.loc or here
+            elif isinstance(node, Stmt):
+                yield node, (here := node.loc or here)
+
+
+def ends_thread(node: Node) -> bool:
+    """Of a node in a kernel's own body."""
+    match node:
+        case nodes.Return() | nodes.Evaluate(value=Call(op="gpu_thread_return")):
+            return True
+    return False
+
+
 def inner_blocks(statement: Stmt) -> tuple[Block, ...]:
-    if isinstance(statement, If):
+    if isinstance(statement, nodes.If):
         return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, For | While) else ()
+    return (statement.body,) if isinstance(statement, nodes.For | nodes.While) else ()
 
 
 def statements(block: Block) -> Iterator[Stmt]:

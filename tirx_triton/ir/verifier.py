@@ -6,19 +6,18 @@ from collections.abc import Iterable
 
 from tirx_triton.errors import CompileError
 from tirx_triton.ir import nodes
+from tirx_triton.ir.ops import COMPARISONS
 from tirx_triton.ir.traversal import child_fields, inner_blocks, walk
 
 _ARITHMETIC = frozenset("add sub mul div mod min max bitwiseand bitwiseor bitwisexor".split())
-_COMPARISONS = frozenset("eq ne lt le gt ge".split())
 
 
 def verify(program: nodes.Program) -> None:
     """Raise a CompileError at the first fault."""
     seen: set[nodes.Stmt] = set()
-    helpers = {helper for kernel in program.kernels.values() for helper in kernel.helpers.values()}
     variants = [each.kernel for kernel in program.kernels.values() for each in kernel.variants]
-    kernels = dict.fromkeys([*program.kernels.values(), *variants])
-    for function in (*program.functions.values(), *kernels, *helpers):
+    on_device = [each for kernel in program.kernels.values() for each in kernel.functions]
+    for function in dict.fromkeys([*program.functions.values(), *on_device, *variants]):
         scope = set(function.params)
         if function.name in program.functions:  # the arguments give these their values
             layouts = (p for p in function.params if isinstance(p, nodes.Tensor))
@@ -83,11 +82,11 @@ class _Verifier:
                 _require(node in self._scope or node in bound, f"{node.name} has no value here")
             elif isinstance(node, nodes.Load):
                 _require(node.index.type.is_integer, "an index is no integer")
-            elif isinstance(node, nodes.Call) and node.op in _ARITHMETIC | _COMPARISONS:
+            elif isinstance(node, nodes.Call) and node.op in _ARITHMETIC | COMPARISONS:
                 a, b = (arg.type for arg in node.args)
                 same = a is b or (a.is_address and b.is_address)
                 _require(same and node.type.lanes == a.lanes, f"{node.op} mixes {a} and {b}")
-                _require(node.op in _COMPARISONS or node.type is a, f"{node.op} changes its type")
+                _require(node.op in COMPARISONS or node.type is a, f"{node.op} changes its type")
 
 
 def _require(holds: bool, fault: str) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from tirx_triton import ir
 from tirx_triton.ir import ops
-from tirx_triton.ir.ops import Addresses, Effect
+from tirx_triton.ir.ops import Depends, Effect
 from tirx_triton.ir.types import BOOL, INT32
 from tirx_triton.optimiser.integers import TYPES
 from tirx_triton.optimiser.normalise import local_scalar
@@ -20,8 +20,6 @@ from tirx_triton.optimiser.steps import Branch
 
 if TYPE_CHECKING:
     from tirx_triton.optimiser.interpreter import Interpreter, Threads
-
-_ACTIVE_MASKS = ("cuda.__activemask", "gpu_warp_activemask")
 
 
 def _multiples(condition: ir.Expr) -> list[tuple[ir.Expr, int]]:
@@ -46,9 +44,8 @@ def _is_collective(node: ir.Node) -> bool:
     """Whether threads must reach it together. An atomic only orders memory."""
     if not isinstance(node, ir.Call):
         return False
-    effects, addresses, _ = ops.of_call(node)
-    meets = effects & (Effect.SYNCHRONISES | Effect.EXCHANGES)
-    return bool(meets) and addresses is not Addresses.WRITES_FIRST
+    found = ops.of_call(node)
+    return bool(found.effects & (Effect.SYNCHRONISES | Effect.EXCHANGES)) and not found.is_atomic
 
 
 def _can_be_repeated(value: ir.Expr) -> bool:
@@ -107,9 +104,9 @@ class Assumptions:
                 tests.append(
                     emitter.compute("eq", BOOL, [low_bits, integers.constant(value.type, 0)])
                 )
-        calls = (node.op for node in ir.walk(self._kernel.body) if isinstance(node, ir.Call))
-        if not factors or any(op in _ACTIVE_MASKS for op in calls):  # it would see the test
-            return False
+        calls = (node for node in ir.walk(self._kernel.body) if isinstance(node, ir.Call))
+        if not factors or any(ops.of_call(call).depends is Depends.ACTIVE_LANES for call in calls):
+            return False  # such an op would see the test
         condition, rest = emitter.all_of(tests), block[position + 1 :]
         for is_copied, group in itertools.groupby(rest, _may_be_copied):
             stretch = list(group)

@@ -14,6 +14,7 @@ from tirx_triton.analysis.launches import SHARED_FIELD, dynamic_shared_bytes
 from tirx_triton.backend.llvm import callee_floats, callees, parsing
 from tirx_triton.errors import CompileError
 from tirx_triton.ir import ops, types
+from tirx_triton.ir.ops import Addresses
 from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
 from tirx_triton.passes import sites
 from tirx_triton.passes.triton_calls import BLOCK_CALL, THREAD_CALL
@@ -37,7 +38,7 @@ class Linker:
     def libraries(self, kernel: ir.Kernel, facts: Facts) -> list[str]:
         """The code of each of its calls, if these facts held."""
         knowledge, found = _Knowledge(kernel, facts), []
-        for call, loc in sites.in_kernel(kernel, THREAD_CALL, BLOCK_CALL):
+        for call, loc in sites.calls(kernel.functions, THREAD_CALL, BLOCK_CALL):
             with sites.at(loc):
                 found.append(self._callee(call, knowledge).llvm_ir)
         return found
@@ -94,7 +95,7 @@ def _free_offset(launches: list[ir.Launch]) -> int | None:
 
 
 def _gives_up_tensor_memory(kernel: ir.Kernel) -> bool:
-    nodes = (node for function in sites.functions(kernel) for node in ir.statements(function.body))
+    nodes = (node for function in kernel.functions for node in ir.statements(function.body))
     return any(isinstance(node, ir.Ptx) and "relinquish" in node.opcode for node in nodes)
 
 
@@ -102,7 +103,7 @@ class _Knowledge:
     """What Triton's own launch would see in the values of a call's arguments."""
 
     def __init__(self, kernel: ir.Kernel, facts: Facts) -> None:
-        nodes = (node for function in sites.functions(kernel) for node in ir.walk(function.body))
+        nodes = (node for function in kernel.functions for node in ir.walk(function.body))
         self._definitions, self._ones = Definitions(nodes), facts.ones
         self._alignments = {**kernel.alignments, **facts.multiples}
         for param, factor in facts.multiples.items():
@@ -127,7 +128,7 @@ class _Knowledge:
             case ir.Call(op="address_of", args=[ir.Load(tensor=tensor, index=index)]):
                 step = self.divisor(index) * tensor.dtype.bits * tensor.dtype.lanes // 8
                 return math.gcd(self.divisor(tensor), max(step, 1))
-            case ir.Call(op="ptr_byte_offset" | "handle_add_byte_offset", args=[inner, offset]):
+            case ir.Call(args=[inner, offset]) if ops.of_call(base).addresses is Addresses.MOVES:
                 return math.gcd(self.divisor(inner), self.divisor(offset))
             case ir.Tensor() if base.scope != "global":
                 raise CompileError(

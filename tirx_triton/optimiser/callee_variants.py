@@ -29,13 +29,13 @@ def link(program: ir.Program, *, optimize: bool) -> None:
     if registry.is_empty():
         return
     for name, kernel in program.kernels.items():
-        if not sites.in_kernel(kernel, THREAD_CALL, BLOCK_CALL):
+        if not sites.calls(kernel.functions, THREAD_CALL, BLOCK_CALL):
             continue
         launches = [site for site in sites_of(program) if site.node.kernel == name]
         linker = Linker(kernel, [site.node for site in launches])
         for variant in kernel.variants:
             linker.link(variant.kernel, Facts())
-        if optimize and (calls := sites.in_kernel(kernel, BLOCK_CALL)):
+        if optimize and (calls := sites.calls(kernel.functions, BLOCK_CALL)):
             remark = Diagnostic("block_call is compiled for what the host has tested", calls[0][1])
             for facts in _worthwhile(kernel, linker, _inner_strides(kernel, launches)):
                 copy = replace(kernel, variants=(), remarks=(remark,))

@@ -65,11 +65,7 @@ def _choice(site: Site, program: ir.Program) -> ir.Block:
             args=(*general.args, *(ir.substituted(each, values) for each in variant.arguments)),
             fields=fields | _narrowed(variant, sizes),
         )
-        if tests:
-            all_hold = reduce(lambda a, b: ir.Call(BOOL, "and", (a, b)), tests)
-            result = [ir.If(all_hold, [launch], result, loc=node.loc)]
-        else:
-            result = [launch]
+        result = [ir.If(ir.all_of(tests), [launch], result, loc=node.loc)] if tests else [launch]
     return named + result
 
 

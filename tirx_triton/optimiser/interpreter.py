@@ -25,8 +25,6 @@ from tirx_triton.optimiser.operations import Operations
 from tirx_triton.optimiser.steps import Branch, Fixed
 
 _Key = TypeVar("_Key", bound=Hashable)
-_LAZY = frozenset("select if_then_else and or".split())
-_MOVES_ADDRESS = frozenset("ptr_byte_offset handle_add_byte_offset".split())
 
 
 @dataclass(eq=False)
@@ -215,8 +213,8 @@ class Interpreter:
                 ]
             case ir.Call() if node.op.startswith("assume"):
                 return [self.emitter.true] * len(threads)
-            case ir.Call() if node.op in _LAZY and not all(map(self._is_harmless, node.args[1:])):
-                if node.args[0].type.lanes == 1:
+            case ir.Call() if ops.of_call(node).lazy and node.args[0].type.lanes == 1:
+                if not all(map(self._is_harmless, node.args[1:])):
                     return self._conditional(node, threads, known)
         assert isinstance(node, ir.Call)
         columns = [self.values(arg, threads, known=known) for arg in node.args]
@@ -235,8 +233,10 @@ class Interpreter:
         if op == "ramp" and args[1] is self.emitter.constant(type.scalar, 1):
             return self.memory.ramp(type, args[0])
         result = self.operations.apply(op, type, args, node.attrs if node else None)
-        if type.is_address and (op in _MOVES_ADDRESS or op in ("cast", "reinterpret")):
-            self.memory.overlaps.derive(result, args[0], moved=op in _MOVES_ADDRESS)
+        if type.is_address:
+            moved = ops.TABLE[op].addresses is ops.Addresses.MOVES
+            if moved or op in ("cast", "reinterpret"):
+                self.memory.overlaps.derive(result, args[0], moved=moved)
         return result
 
     def _address(self, node: ir.Call, element: ir.Load, thread: Thread, index: ir.Expr) -> ir.Expr:

@@ -33,19 +33,12 @@ class _Range:
     step: ir.Expr
 
 
-def _written_trips(node: ir.For) -> int | None:
-    match node.begin, node.end, node.step:
-        case ir.Const(value=begin), ir.Const(value=end), ir.Const(value=step) if step:
-            return len(range(begin, end, step))
-    return None
-
-
 def _accesses(block: ir.Block, kinds: tuple[type[ir.Load | ir.Store], ...]) -> int:
     """Of global memory, in one pass. A loop counts once if its trips are not written out."""
     count = sum(isinstance(n, kinds) and n.tensor.scope == "global" for n in ir.walk(block))
     for node in ir.statements(block):
         if isinstance(node, ir.For):
-            count += _accesses(node.body, kinds) * max((_written_trips(node) or 1) - 1, 0)
+            count += _accesses(node.body, kinds) * max((node.iterations or 1) - 1, 0)
     return count
 
 
@@ -175,7 +168,7 @@ class Loops:
 
     def _trips_at_once(self, node: ir.For, each: _Range) -> int:
         inner = [n for n in ir.statements(node.body) if isinstance(n, ir.For | ir.While)]
-        if any(isinstance(n, ir.While) or _written_trips(n) is None for n in inner):
+        if any(isinstance(n, ir.While) or n.iterations is None for n in inner):
             return 1
         loads = _accesses(node.body, (ir.Load,)) * self._copies
         wanted = _WIDE_LOADS_IN_FLIGHT if self._together else _LOADS_IN_FLIGHT

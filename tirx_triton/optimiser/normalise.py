@@ -15,7 +15,7 @@ _FIRST = ir.Const(INT32, 0)
 
 
 def normalised(body: ir.Block) -> ir.Block:
-    body = ir.rewritten(body, lambda node: node)
+    body = ir.copied(body)
     _remove_exits(body)
     body = _name_scalars(body)
     _Sharing().block(body)
@@ -39,21 +39,20 @@ def exposed_tensors(body: ir.Block) -> set[ir.Tensor]:
     return {tensor for tensor, count in uses.items() if count and isinstance(tensor, ir.Tensor)}
 
 
-def is_exit(node: ir.Stmt) -> bool:
-    if isinstance(node, ir.Evaluate) and isinstance(node.value, ir.Call):
-        return node.value.op == "gpu_thread_return"
-    return isinstance(node, ir.Return) and not isinstance(node.value, ir.Call | ir.Var | ir.Load)
+def _is_exit(node: ir.Stmt) -> bool:
+    has_value = isinstance(node, ir.Return) and isinstance(node.value, ir.Call | ir.Var | ir.Load)
+    return ir.ends_thread(node) and not has_value
 
 
 def _remove_exits(block: ir.Block) -> None:
     """`if c: return`, then the rest, becomes `if not c:` the rest. `block` ends the kernel."""
     for position, node in enumerate(block):
-        if is_exit(node):
+        if _is_exit(node):
             del block[position:]
             return
         if isinstance(node, ir.If):
             for arm, other in ((node.then, node.otherwise), (node.otherwise, node.then)):
-                if arm and is_exit(arm[-1]):
+                if arm and _is_exit(arm[-1]):
                     other += block[position + 1 :]
                     del block[position + 1 :]
             if node is block[-1]:
@@ -69,8 +68,7 @@ def local_scalar(type: Type) -> ir.Tensor:
 
 
 def _is_scalar(tensor: ir.Tensor) -> bool:
-    single = all(isinstance(extent, ir.Const) and extent.value == 1 for extent in tensor.shape)
-    return tensor.scope == "local" and single and tensor.dtype.lanes == 1
+    return tensor.scope == "local" and tensor.count == tensor.dtype.lanes == 1
 
 
 def _name_scalars(body: ir.Block) -> ir.Block:

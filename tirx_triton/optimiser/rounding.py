@@ -18,8 +18,6 @@ from tirx_triton.ir.types import FLOAT32, Kind
 from tirx_triton.optimiser.normalise import exposed_tensors
 
 _Factors = tuple[ir.Expr, ...]
-_COMPARISONS = frozenset("eq ne lt le gt ge".split())
-_EXACT = frozenset("ceil copysign fabs floor fma fmax fmin nearbyint rint round trunc".split())
 
 
 def settle(kernel: ir.Kernel, read_only: Collection[ir.Var], *, hide: bool) -> None:
@@ -30,8 +28,7 @@ def settle(kernel: ir.Kernel, read_only: Collection[ir.Var], *, hide: bool) -> N
 
     kernel.body = settled(kernel)
     kernel.helpers = {name: replace(f, body=settled(f)) for name, f in kernel.helpers.items()}
-    functions = (kernel, *kernel.helpers.values())
-    if any(_may_be_fused(node) for function in functions for node in ir.walk(function.body)):
+    if any(_may_be_fused(node) for node, _ in ir.located(*kernel.functions)):
         kernel.options = replace(kernel.options, fmad=False)
 
 
@@ -46,20 +43,10 @@ def _may_be_fused(node: ir.Node) -> bool:
     return False
 
 
-def _function_name(call: ir.Call) -> str | None:
-    """That of a math function, as ops.MATH has it."""
-    name = call.op
-    if name.endswith("extern") and isinstance(call.args[0], ir.Const):
-        name = call.args[0].value.removeprefix("__nv_").removeprefix("fast_").lstrip("_")
-    spellings = (name, name.removesuffix("f"), name.removeprefix("h"))
-    return next((each for each in spellings if each in ops.MATH), None)
-
-
 def _is_inexact(node: ir.Expr) -> bool:
     """Whether its value in a compiler may differ from its value on the GPU."""
-    if not isinstance(node, ir.Call) or node.type.kind is not Kind.FLOAT:
-        return False
-    return node.op in ("div", "cuda.fdividef") or _function_name(node) not in (None, *_EXACT)
+    is_float = node.type.kind is Kind.FLOAT
+    return is_float and isinstance(node, ir.Call) and not ops.of_call(node).exact
 
 
 def _settled_test(call: ir.Call) -> ir.Call:
@@ -68,7 +55,7 @@ def _settled_test(call: ir.Call) -> ir.Call:
         return call
     if call.op == "cast":
         call = replace(call, op="ne", args=(*call.args, ir.Const(call.args[0].type, 0.0)))
-    return replace(call, op=f"rounded.{call.op}") if call.op in _COMPARISONS else call
+    return replace(call, op=f"rounded.{call.op}") if call.op in ops.COMPARISONS else call
 
 
 class _Settler:
@@ -183,7 +170,7 @@ class _Settler:
         def rounded(op: str, *args: ir.Expr) -> ir.Expr:
             return ir.Call(node.type, f"rounded.{op}", args, loc=node.loc)
 
-        if _function_name(node) == "fma" and all(arg.type is node.type for arg in node.args[-3:]):
+        if ops.meaning(node) == "fma" and all(arg.type is node.type for arg in node.args[-3:]):
             return rounded("fma", *node.args[-3:])
         if node.op not in ("add", "sub", "mul"):
             return node

@@ -155,10 +155,8 @@ def _statement(step: Step) -> ir.Stmt:
         case Read(place=place):
             value: ir.Expr = ir.Load(place.type, place.tensor, place.indices())
             if step.guards:
-                guard = step.guards[0]
-                for other in step.guards[1:]:
-                    guard = ir.Call(guard.type, "and", (guard, other))
-                value = ir.Call(place.type, "if_then_else", (guard, value, ir.Const(place.type, 0)))
+                arms = value, ir.Const(place.type, 0)
+                value = ir.Call(place.type, "if_then_else", (ir.all_of(step.guards), *arms))
             return ir.Bind(step.var, value)
         case Write(place=place):
             return ir.Store(place.tensor, place.indices(), step.value)

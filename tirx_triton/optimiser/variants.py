@@ -65,21 +65,16 @@ def _specialise(kernel: ir.Kernel, analysis: Analysis, sites: Sequence[Site]) ->
         if not kernel.variants:
             # A constant can pass through memory only where a written pointer is promised.
             rounding.settle(kernel, read_only, hide=not read_only >= set(unaliased))
-        body = ir.rewritten(kernel.body, lambda node: node)
+        body = ir.copied(kernel.body)
         promising = replace(kernel, body=body, unaliased=unaliased, variants=())
         kernel.variants += (ir.Variant(promising, apart=apart),)
 
 
 def _linked_code(kernel: ir.Kernel) -> obstacles.Obstacle | None:
     """LLVM IR from elsewhere, whose rounding we cannot settle."""
-    for function in (kernel, *kernel.helpers.values()):
-        for loc, node in obstacles.located(function):
-            if (
-                isinstance(node, ir.Call)
-                and ops.CALL_EFFECTS in node.attrs
-                and not _is_formula(node)
-            ):
-                return loc, f"{node.op} runs code that the optimiser does not see"
+    for node, loc in ir.located(*kernel.functions):
+        if isinstance(node, ir.Call) and ops.CALL_EFFECTS in node.attrs and not _is_formula(node):
+            return loc, f"{node.op} runs code that the optimiser does not see"
     return None
 
 

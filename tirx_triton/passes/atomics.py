@@ -12,20 +12,19 @@ from dataclasses import replace
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import CompileError
+from tirx_triton.ir import ops
 from tirx_triton.ir.types import VOID, Type
 from tirx_triton.passes import sites
 
-_ATOMICS = ("atomic_add", "cuda.atomic_add", "cuda.atomic_cas")
-
 
 def retype(program: ir.Program) -> None:
-    functions = (each for kernel in program.kernels.values() for each in sites.functions(kernel))
+    functions = (each for kernel in program.kernels.values() for each in kernel.functions)
     for function in dict.fromkeys(functions):
-        if found := list(sites.calls(function, *_ATOMICS)):
+        if found := sites.calls([function], *ops.ATOMICS):
             _retype_in(function, found)
 
 
-def _retype_in(function: ir.Function, found: list[sites.Site]) -> None:
+def _retype_in(function: ir.Function, found: list[sites.Located]) -> None:
     definitions = Definitions(ir.walk(function.body))
     clipped: dict[ir.Expr, CompileError] = {}  # old values that do not fit -> the error of a use
     wider: dict[ir.Expr, ir.Expr] = {}
@@ -33,7 +32,7 @@ def _retype_in(function: ir.Function, found: list[sites.Site]) -> None:
         with sites.at(loc):
             word = _word_type(definitions, call)
         address, *operands = call.args
-        call.args = (address, *(_as(operand, word) for operand in operands))
+        call.args = (address, *(ir.cast(operand, word) for operand in operands))
         if call.type in (word, VOID):
             continue
         if not _holds(call.type, word):
@@ -51,7 +50,7 @@ def _retype_in(function: ir.Function, found: list[sites.Site]) -> None:
             clipped[var] = clipped[value]
     if wider:
         _use_whole_values(function, wider, clipped)
-        narrowed = {var: _as(wider[var], var.type) for var in variables}
+        narrowed = {var: ir.cast(wider[var], var.type) for var in variables}
         function.body = ir.substituted(function.body, narrowed)
 
 
@@ -68,13 +67,9 @@ def _use_whole_values(
             case ir.Bind() | ir.Let() if isinstance(var := wider.get(node.var), ir.Var):
                 node.var, node.value = var, wider[node.value]
             case ir.Store() if node.value in wider and node.tensor.scope != "local":
-                node.value = _as(wider[node.value], node.value.type)
+                node.value = ir.cast(wider[node.value], node.value.type)
         if isinstance(node, ir.Expr) and node in clipped:
             raise clipped[node]
-
-
-def _as(value: ir.Expr, type: Type) -> ir.Expr:
-    return value if value.type is type else ir.Call(type, "cast", (value,))
 
 
 def _holds(type: Type, word: Type) -> bool:

@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 _Use = tuple[ir.Call, Location | None, list[str]]  # and the functions that it calls
 
 _NUMBERS = (types.Kind.BOOL, types.Kind.INT, types.Kind.UINT, types.Kind.FLOAT)
-_EXTERNS = ("call_extern", "call_pure_extern")
 _CPP = "cuda.func_call"
 _NAME = r"nvshmemx?_[a-zA-Z0-9_]+"
 _COMMENT = re.compile(r"(?s)//[^\n]*|/\*.*?\*/")
@@ -67,7 +66,7 @@ def link(program: ir.Program, excerpt_for: Callable[[Collection[str], Options], 
 
 
 def _uses(kernel: ir.Kernel) -> list[_Use]:
-    found = sites.in_kernel(kernel, *nvshmem.FUNCTIONS, *_EXTERNS, _CPP)
+    found = sites.calls(kernel.functions, *nvshmem.FUNCTIONS, *ops.EXTERNS, _CPP)
     uses = ((call, loc, _functions_called(kernel, call)) for call, loc in found)
     return [(call, loc, names) for call, loc, names in uses if names is not None]
 
@@ -87,7 +86,7 @@ def _functions_called(kernel: ir.Kernel, call: ir.Call) -> list[str] | None:
     if call.op in nvshmem.FUNCTIONS:
         return [nvshmem.FUNCTIONS[call.op]]
     name = _text(call.args[0]) if call.args else ""
-    if call.op in _EXTERNS:
+    if call.op in ops.EXTERNS:
         return [name] if re.fullmatch(_NAME, name) and name not in kernel.helpers else None
     if call.op != _CPP or not name or not _CPP_SIGN.search(f"{name} {_text(call.args[-1])}"):
         return None
@@ -121,7 +120,7 @@ def _link(kernel: ir.Kernel, uses: list[_Use], excerpt: Excerpt) -> None:
 
 def _direct(call: ir.Call, name: str, signature: Signature) -> ir.Call:
     op, args = call.op, list(call.args)
-    if op in _EXTERNS:
+    if op in ops.EXTERNS:
         op, args = nvshmem.OTHER_FUNCTION, args[1:]
     elif op == "nvshmem.wait_until" and len(args) == 4:
         _number(args.pop(), {"uint64_t": 0, "uint64": 0}, "the type of a wait")

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from tirx_triton import ir
 from tirx_triton.analysis.launches import SHARED_FIELD, dynamic_shared_bytes
 from tirx_triton.ir.types import INT32, UINT8, pointer
@@ -28,9 +26,8 @@ def move_large_arrays(program: ir.Program) -> None:
 
 def _size(tensor: ir.Tensor) -> int:
     """At most this many bytes. Lowering refuses a shape that is not constant."""
-    count = math.prod(each.value if isinstance(each, ir.Const) else 0 for each in tensor.shape)
     bits = 8 if tensor.dtype.bits == 6 else tensor.dtype.bits
-    return -(-count * bits * tensor.dtype.lanes // 8)
+    return -(-tensor.count * bits * tensor.dtype.lanes // 8)
 
 
 def _move(kernel: ir.Kernel, arrays: dict[ir.Allocate, int], launches: list[ir.Launch]) -> None:

@@ -2,32 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError, Location
+from tirx_triton.ir import ops
 
-Site = tuple[ir.Call, Location | None]
-
-
-def functions(kernel: ir.Kernel) -> tuple[ir.Function, ...]:
-    return (kernel, *kernel.helpers.values())
+Located = tuple[ir.Call, Location | None]
 
 
-def calls(function: ir.Function, *ops: str) -> Iterator[Site]:
-    here, wanted = function.loc, frozenset(ops)
-    for node in ir.walk(function.body):
-        if type(node) is ir.Call:
-            if node.op in wanted:
-                yield node, node.loc or here
-        elif isinstance(node, ir.Stmt):
-            here = node.loc or here
-
-
-def in_kernel(kernel: ir.Kernel, *ops: str) -> list[Site]:
-    return [site for function in functions(kernel) for site in calls(function, *ops)]
+def calls(functions: Iterable[ir.Function], *wanted: str) -> list[Located]:
+    found = ir.located(*functions)
+    return [(node, loc) for node, loc in found if type(node) is ir.Call and node.op in wanted]
 
 
 def launches(program: ir.Program, kernel: ir.Kernel) -> list[ir.Launch]:
@@ -48,8 +36,8 @@ def own_helpers(kernel: ir.Kernel) -> None:
     own: dict[str, ir.Function] = {}
     pending: list[ir.Function] = [kernel]
     while pending:
-        for call, _ in calls(pending.pop(), "call", "call_extern", "call_pure_extern"):
-            name = call.attrs["callee"] if call.op == "call" else getattr(call.args[0], "value", "")
+        for call, _ in calls([pending.pop()], "call", *ops.EXTERNS):
+            name = ops.callee(call) or ""
             if name in kernel.helpers and name not in own:
                 own[name] = replace(kernel.helpers[name])
                 pending.append(own[name])
@@ -67,5 +55,5 @@ def rewrite(kernel: ir.Kernel, rule: Callable[[ir.Call], ir.Call]) -> None:
         except CompileError as error:
             raise error.at(node.loc) from error.__cause__
 
-    for function in functions(kernel):
+    for function in kernel.functions:
         function.body = ir.rewritten(function.body, visit)

@@ -17,14 +17,12 @@ THREAD_CALL, BLOCK_CALL = "triton.thread_call", "triton.block_call"
 
 def _symbol(call: ir.Call) -> str | None:
     """That of a call which TIRx's parser has met, and `resolve` has not."""
-    match call:
-        case ir.Call(op="call_extern", args=[ir.Const(value=str(name)), *_]):
-            return name if name.startswith(registry.PREFIX) else None
-    return None
+    name = ops.callee(call) if call.op == "call_extern" else None
+    return name if name and name.startswith(registry.PREFIX) else None
 
 
 def _unresolved(*functions: ir.Function) -> list[tuple[str, Location | None]]:
-    found = (site for function in functions for site in sites.calls(function, "call_extern"))
+    found = sites.calls(functions, "call_extern")
     return [(symbol, loc) for call, loc in found if (symbol := _symbol(call))]
 
 
@@ -34,7 +32,7 @@ def resolve(program: ir.Program) -> None:
     for _, loc in _unresolved(*program.functions.values()):
         raise CompileError("a Triton function can only be called after T.device_entry", loc)
     for kernel in program.kernels.values():
-        if _unresolved(*sites.functions(kernel)):
+        if _unresolved(*kernel.functions):
             sites.own_helpers(kernel)  # other kernels may have other blocks
             _resolve_in(kernel)
             _require_whole_block(kernel)
@@ -73,7 +71,7 @@ def _resolve_in(kernel: ir.Kernel) -> None:
             return ir.Call(call.type, op, call.args[1:], attrs, loc=call.loc)
         return call
 
-    for symbol, loc in _unresolved(*sites.functions(kernel)):
+    for symbol, loc in _unresolved(*kernel.functions):
         if symbol not in described:
             with sites.at(loc):
                 described[symbol] = describe(symbol)
@@ -81,7 +79,7 @@ def _resolve_in(kernel: ir.Kernel) -> None:
 
 
 def _require_whole_block(kernel: ir.Kernel) -> None:
-    found = sites.in_kernel(kernel, BLOCK_CALL)
+    found = sites.calls(kernel.functions, BLOCK_CALL)
     if not found:
         return
     uniformity = Uniformity(kernel)

@@ -46,7 +46,7 @@ def _skeleton(block: ir.Block) -> ir.Block:
                 kept.append(_Loop(_trips(node) if all(map(_always_runs, body)) else None, body))
         elif (
             isinstance(node, ir.Break | ir.Continue)
-            or spelling.ends_thread(node)
+            or ir.ends_thread(node)
             or _kind(node) in ("range_push", "range_pop")
         ):
             kept.append(node)

@@ -143,7 +143,7 @@ class Checked:
 
     def _check_assignment(self, store: ir.Store) -> None:
         tensor = store.tensor
-        scalar = [getattr(extent, "value", None) for extent in tensor.shape] == [1]
+        scalar = len(tensor.shape) == tensor.count == 1
         first = isinstance(store.index, ir.Const) and store.index.value == 0
         if not (tensor.scope == "local" and tensor.dtype is UINT32 and scalar and first):
             raise CompileError(f"{tensor.name} holds an IKET token, so it must be one local uint32")

@@ -11,7 +11,7 @@ from tirx_triton import ir
 from tirx_triton.errors import Location
 from tirx_triton.ir.types import INT32, STRING, UINT32, UINT64, VOID, pointer
 from tirx_triton.passes.iket.checks import Checked
-from tirx_triton.passes.iket.spelling import annotation, directive, ends_thread, name_of, payload_of
+from tirx_triton.passes.iket.spelling import annotation, directive, name_of, payload_of
 from tirx_triton.tracing import records
 
 _SETTINGS = dict(zip(records.Settings._fields, (UINT64, UINT64, UINT32, UINT32), strict=True))
@@ -36,7 +36,7 @@ def _instrument_kernel(checked: Checked) -> str:
         call.attrs = {"site": sites.setdefault(site, records.FIRST_SITE + len(sites)), "log": log}
 
     def close_before_exit(statement: ir.Stmt) -> ir.Block:
-        if ends_thread(statement):
+        if ir.ends_thread(statement):
             return [directive("close", statement.loc, log), statement]
         return [statement]
 

@@ -14,8 +14,8 @@ def prepare(program: ir.Program, mode: Mode) -> None:
     if mode == "off" and program.iket_enabled:
         mode = "nvidia"
     kernels = program.kernels.values()
-    helpers = {helper: None for kernel in kernels for helper in kernel.helpers.values()}
-    annotated = list(filter(_is_annotated, [*kernels, *helpers, *program.functions.values()]))
+    on_device = dict.fromkeys([*kernels, *(f for kernel in kernels for f in kernel.functions)])
+    annotated = list(filter(_is_annotated, [*on_device, *program.functions.values()]))
     if annotated:
         deep.run(lambda: _prepare(program, annotated, mode))
     elif mode == "collector" and kernels:

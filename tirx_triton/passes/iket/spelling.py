@@ -51,13 +51,6 @@ def payload_of(call: ir.Call) -> ir.Expr | None:
     return call.args[1] if len(call.args) > 1 else None
 
 
-def ends_thread(statement: ir.Stmt) -> bool:
-    match statement:
-        case ir.Return() | ir.Evaluate(value=ir.Call(op="gpu_thread_return")):
-            return True
-    return False
-
-
 def directive(op: str, loc: Location | None, *args: ir.Expr, **attrs: object) -> ir.Stmt:
     """A statement of our own, for a rule of lowering/iket.py."""
     return ir.Evaluate(ir.Call(VOID, f"iket.{op}", args, attrs), loc=loc)
