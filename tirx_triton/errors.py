@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import linecache
 import warnings
+from collections.abc import Iterator
 from typing import NamedTuple
 
 
@@ -64,6 +66,15 @@ class EmulationError(RuntimeError):
 
 class CompileWarning(UserWarning):
     """The kernel compiled, but is likely to be slower than meant, or to ignore a setting."""
+
+
+@contextlib.contextmanager
+def errors_at(location: Location | None) -> Iterator[None]:
+    """Place a CompileError from the block at `location`, unless it has a more exact one."""
+    try:
+        yield
+    except CompileError as error:
+        raise error.at(location) from error.__cause__
 
 
 class Diagnostic(NamedTuple):
