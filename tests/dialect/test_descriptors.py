@@ -12,6 +12,7 @@ from tvm_tirx.script import tirx as T
 from tirx_triton import CompileError
 from tirx_triton.backend import versions
 from tirx_triton.dialect import mma_formats
+from tirx_triton.ir.arch import Arch
 from tirx_triton.lowering.descriptors import _ptx_type
 
 SMALL_FLOATS = "float8_e4m3fn float8_e5m2 float6_e2m3fn float6_e3m2fn float4_e2m1fn".split()
@@ -97,7 +98,7 @@ def test_every_shape_that_stock_takes_is_taken_and_read_back():
         except CompileError as error:
             raise AssertionError(mma) from error
         assert mma_formats.encode(mma) == bits
-        assert mma_formats.decode(kind, bits, 103) == mma._replace(k=96 if k == 96 else None)
+        assert mma_formats.decode(kind, bits, Arch(103)) == mma._replace(k=96 if k == 96 else None)
         taken += 1
     assert taken > 1000
 

@@ -9,8 +9,8 @@ from tirx_triton import ir
 from tirx_triton.ir.types import BOOL, INT32, INT64, UINT32
 from tirx_triton.optimiser.emitter import Emitter
 from tirx_triton.optimiser.facts import Requests
-from tirx_triton.optimiser.integers import Integers, limits
 from tirx_triton.optimiser.operations import Operations
+from tirx_triton.optimiser.sums import Integers
 
 
 def truncated(a, b):
@@ -53,7 +53,7 @@ def evaluate(node, values):
     if node.op == "reciprocal":
         return 2 ** (bits - 1 + (args[0] - 1).bit_length()) // args[0] + 1
     result = MEANINGS[node.op](*args)
-    low = 0 if node.type is BOOL else limits(node.type)[0]
+    low = 0 if node.type is BOOL else node.type.limits[0]
     return (result - low) % 2**bits + low
 
 
@@ -68,7 +68,7 @@ def expression(rng, leaves, depth):
 
     if depth == 0:
         if rng.random() < 0.2:
-            return constant(0, 1, 3, 8, 255, limits(type)[1])
+            return constant(0, 1, 3, 8, 255, type.limits[1])
         return ir.Call(type, "add", (rng.choice(leaves), constant(0, 0, 1, 3, 7, 8, 9)))
     match rng.randrange(6):
         case 0:
@@ -88,7 +88,7 @@ def expression(rng, leaves, depth):
 
 @pytest.mark.parametrize("type", [INT32, UINT32, INT64], ids=str)
 def test_a_simplified_expression_has_the_same_value(type):
-    rng, (low, high), compared = random.Random(0), limits(type), 0
+    rng, (low, high), compared = random.Random(0), type.limits, 0
     # A factor, bounds, and whether the host knows it.
     kinds = [(8, (low, high), False), (4, (0, high), False), (1, (0, 31), False)]
     kinds += [(8, (low, high), True), (1, (low, high), True)]

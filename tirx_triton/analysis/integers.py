@@ -65,9 +65,13 @@ class Sum(NamedTuple):
         common = math.gcd(self.offset, *(factor for _, factor in self.terms))
         return min(common & -common or _ANY, _ANY)
 
+    @property
+    def grain(self) -> int:
+        """A power of two that divides all but the constant."""
+        return Sum(0, self.terms).factor
+
     def remainder(self, power_of_two: int) -> int | None:
-        known = all(factor % power_of_two == 0 for _, factor in self.terms)
-        return self.offset % power_of_two if known else None
+        return None if self.grain % power_of_two else self.offset % power_of_two
 
 
 def sum_of(op: str, a: Sum, b: Sum) -> Sum | None:
@@ -139,13 +143,6 @@ def _parts(node: ir.Expr) -> Sum | tuple[str, ir.Expr, ir.Expr] | None:
 # Ranges
 
 
-def limits(type: Type) -> Bounds:
-    """The least and the greatest value of an integer or boolean type."""
-    if type.kind is Kind.INT:
-        return -(1 << type.bits - 1), (1 << type.bits - 1) - 1
-    return 0, 1 if type.kind is Kind.BOOL else (1 << type.bits) - 1
-
-
 def signed(number: int, bits: int) -> int:
     """The low bits of a number, read as signed."""
     half = 1 << bits - 1
@@ -157,13 +154,13 @@ def wrapped(number: int, type: Type) -> int:
 
 
 def fits(bounds: Bounds, type: Type) -> bool:
-    low, high = limits(type)
+    low, high = type.limits
     return low <= bounds[0] and bounds[1] <= high
 
 
 def fitted(bounds: Bounds | None, type: Type) -> Bounds:
     """The range of a value after it has wrapped to its type."""
-    return bounds if bounds and fits(bounds, type) else limits(type)
+    return bounds if bounds and fits(bounds, type) else type.limits
 
 
 def bounds_of(op: str, a: Bounds, b: Bounds) -> Bounds | None:
@@ -173,6 +170,8 @@ def bounds_of(op: str, a: Bounds, b: Bounds) -> Bounds | None:
     """
     if op == "select":
         return min(a[0], b[0]), max(a[1], b[1])
+    if op == "bitwiseand" and b[0] >= 0:
+        return 0, b[1]
     if op in ("div", "mod") and min(a[0], b[0]) >= 0:
         op = f"floor{op}"
     if op in ("mod", "floormod"):

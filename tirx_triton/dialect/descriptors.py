@@ -5,15 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tirx_triton.dialect import mma_formats
-from tirx_triton.dialect.instruction import WORD, ptx_isa
-from tirx_triton.dialect.op import CustomOp, schema
-from tirx_triton.dialect.scope import Scope
+from tirx_triton.dialect.instruction import WORD, ptx_isa, require_multiple
+from tirx_triton.dialect.op import schema
+from tirx_triton.dialect.surroundings import Surroundings, VerifiedOp
 from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import Builder, Value
 from tirx_triton.ttgir import types as t
 
 _FIELD = 0x3FFF
-_LONG_FIELD = 0x7FFF  # sm_107 has more shared memory than 14 bits reach
 # TIRx's swizzle (none, 32, 64 or 128 bytes, 128 in atoms of 32) -> the top of the high word.
 _LAYOUTS = {1: 6 << 29, 2: 4 << 29, 3: 2 << 29, 4: 1 << 29}
 _VERSION = 1 << 14
@@ -35,28 +34,24 @@ def matrix_descriptor(
         mode = b.i32(version)
         for number, bits in modes.items():
             mode = b.select(b.compare("eq", swizzle, b.i32(number)), b.i32(bits | version), mode)
-    field = _LONG_FIELD if b.module.capability == mma_formats.EXTENDED else _FIELD
+    field = 2**b.module.target.descriptor_address_bits - 1
     start = b.with_number("and", b.with_number("lshr", address, 4), field)
     low = b.binary("or", start, b.with_number("shl", b.with_number("and", leading, field), 16))
     high = b.binary("or", b.with_number("and", stride, _FIELD), mode)
     return b.binary("or", b.resize(low, t.I64), b.with_number("shl", b.resize(high, t.I64), 32))
 
 
-class SharedDescriptor(CustomOp):
+class SharedDescriptor(VerifiedOp):
     """PTX ISA, "Shared memory descriptor"."""
 
     NAME = "tirx.tcgen05.smem_descriptor"
     OPERANDS = schema(address=WORD, leading=WORD, stride=WORD, swizzle=WORD)
     RESULT = t.I64
 
-    def verify(self, scope: Scope) -> None:
+    def verify(self, kernel: Surroundings) -> None:
         rule = ptx_isa("Shared memory descriptor")
-        if excess := scope.facts.sum(self["address"]).remainder(16):
-            raise CompileError(
-                f"a matrix must be aligned to 16 bytes, and lies {excess} bytes past such a "
-                f"boundary {rule}"
-            )
-        swizzle = scope.facts.constant(self["swizzle"])
+        require_multiple(kernel.known.sum(self["address"]), 16, "a matrix", rule)
+        swizzle = kernel.known.constant(self["swizzle"])
         if swizzle and swizzle not in _LAYOUTS:
             raise CompileError(
                 f"swizzle must be 0 (none), 1, 2 or 3 (32, 64 or 128 bytes), or 4 (128 bytes in "
@@ -68,7 +63,7 @@ class SharedDescriptor(CustomOp):
         return matrix_descriptor(b, address, leading, stride, swizzle, _LAYOUTS, _VERSION)
 
 
-class InstructionDescriptor(CustomOp):
+class InstructionDescriptor(VerifiedOp):
     """PTX ISA, "Instruction descriptor"."""
 
     NAME = "tirx.tcgen05.instr_descriptor"
@@ -85,7 +80,7 @@ class InstructionDescriptor(CustomOp):
         fields = {name: value for name, value in self.attributes.items() if name != "cta_group"}
         return mma_formats.Described(**fields)
 
-    def verify(self, scope: Scope) -> None:
+    def verify(self, kernel: Surroundings) -> None:
         """Some MMA must be able to take it. Whether a given one can is for that op to say."""
         mma, group = self.described, self.attributes["cta_group"]
         if group not in (1, 2):

@@ -7,8 +7,9 @@ is in the source. Any other is NVIDIA's, with `ids` and an `encoding`. Token 0 i
 from __future__ import annotations
 
 from tirx_triton.dialect.op import CustomOp, Operand, schema
-from tirx_triton.dialect.scope import Scope
+from tirx_triton.dialect.surroundings import Surroundings, VerifiedOp
 from tirx_triton.errors import CompileError
+from tirx_triton.ir.arch import WARP
 from tirx_triton.tracing import records
 from tirx_triton.ttgir import Builder, Global, Value
 from tirx_triton.ttgir import types as t
@@ -106,13 +107,13 @@ class Open(CustomOp):
         def multiply_add(x: Value, y: Value, z: Value) -> Value:
             return b.binary("add", b.binary("mul", x, y), z)
 
-        place, lane = self._place(b), b.with_number("and", self["thread"], records.WARP - 1)
+        place, lane = self._place(b), b.with_number("and", self["thread"], WARP - 1)
         warp = multiply_add(place, self["warps"], b.with_number("lshr", self["thread"], 5))
         fewer = b.with_number("lshr", self["events"], records.OTHER_LANES_SHIFT)
         long, short = (
             b.with_number("add", n, records.SPARE_SLOTS) for n in (self["events"], fewer)
         )
-        start = b.binary("mul", warp, multiply_add(short, b.i32(records.WARP - 1), long))
+        start = b.binary("mul", warp, multiply_add(short, b.i32(WARP - 1), long))
         end = b.binary("add", start, multiply_add(lane, short, long))
         first = b.select(b.compare("eq", lane, b.i32(0)), start, b.binary("sub", end, short))
         lower_lanes = b.with_number("sub", b.binary("shl", b.i32(1), lane), 1)
@@ -182,15 +183,15 @@ def _placeholder(b: Builder, number: int, extended: bool, payload: Value | None)
     b.asm(f"{{ {text}}}", [payload] if payload else [], memory=True)
 
 
-class _Event(CustomOp):
+class _Event(VerifiedOp):
     OPERANDS = schema(log=_LOG, payload=_PAYLOAD)
     ATTRIBUTES = schema(name=str, site=int, ids=tuple, encoding=str)
 
-    def verify(self, scope: Scope) -> None:
+    def verify(self, kernel: Surroundings) -> None:
         if "log" in self.groups:
             if self.attributes.get("site", 0) < records.FIRST_SITE:
                 raise CompileError(f"{self.NAME} with a log needs a site")
-        elif "ids" not in self.attributes or not scope.all(Metadata):
+        elif "ids" not in self.attributes or not kernel.all(Metadata):
             # NVIDIA's tracer would leave the whole cubin alone, and not say so.
             raise CompileError(f"{self.NAME} without a log needs ids, and {Metadata.NAME}")
 

@@ -6,8 +6,8 @@ import math
 from typing import ClassVar
 
 from tirx_triton.analysis.integers import Sum
-from tirx_triton.dialect.op import CustomOp, Operand, schema
-from tirx_triton.dialect.scope import Scope
+from tirx_triton.dialect.op import Operand, schema
+from tirx_triton.dialect.surroundings import Surroundings, VerifiedOp
 from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import Builder, Value
 from tirx_triton.ttgir import types as t
@@ -40,7 +40,7 @@ def require_multiple(address: Sum, alignment: int, what: str, rule: str) -> None
         )
 
 
-class Instruction(CustomOp):
+class Instruction(VerifiedOp):
     """Operands have the names that TIRx's table gives them. Several results form a struct."""
 
     OPCODES: ClassVar[str]  # a pattern for the start of the opcodes that the op stands for
@@ -55,28 +55,28 @@ class Instruction(CustomOp):
         del b.block.ops[start + 1 :]  # the users of a struct take it apart themselves
         return b.block.ops[start].result
 
-    def address(self, scope: Scope, name: str) -> Sum:
+    def address(self, kernel: Surroundings, name: str) -> Sum:
         """The address that the instruction makes of an operand."""
-        total = scope.facts.sum(self[name])
+        total = kernel.known.sum(self[name])
         if offsets := self.attributes.get("offsets"):
             names = [group for group, values in self.groups.items() for _ in values]
             return total.plus(Sum(offsets[names.index(name)]))
         return total
 
-    def constant(self, scope: Scope, name: str) -> int | None:
-        return scope.facts.constant(self[name]) if name in self.groups else None
+    def constant(self, kernel: Surroundings, name: str) -> int | None:
+        return kernel.known.constant(self[name]) if name in self.groups else None
 
     def require_aligned(
-        self, scope: Scope, name: str, alignment: int, what: str, rule: str
+        self, kernel: Surroundings, name: str, alignment: int, what: str, rule: str
     ) -> None:
-        require_multiple(self.address(scope, name), alignment, what, rule)
+        require_multiple(self.address(kernel, name), alignment, what, rule)
 
-    def check_barrier(self, scope: Scope) -> None:
+    def check_barrier(self, kernel: Surroundings) -> None:
         """The mbarrier that the instruction signals, in each block that its mask names."""
         rule = ptx_isa("Size and alignment of mbarrier object")
-        self.require_aligned(scope, "mbar", 8, "an mbarrier", rule)
-        mask = self.constant(scope, "cta_mask") or self.constant(scope, "mask") or 0
-        cluster = scope.module.cluster
+        self.require_aligned(kernel, "mbar", 8, "an mbarrier", rule)
+        mask = self.constant(kernel, "cta_mask") or self.constant(kernel, "mask") or 0
+        cluster = kernel.module.cluster
         if cluster and mask >> math.prod(cluster):
             raise CompileError(
                 f"the multicast mask {mask:#b} names block {mask.bit_length() - 1} of a cluster "

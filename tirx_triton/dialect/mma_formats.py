@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tirx_triton.dialect.instruction import ptx_isa
 from tirx_triton.errors import CompileError
+from tirx_triton.ir.arch import Arch
 
 _SMALL_FLOATS = {"e4m3": 0, "e5m2": 1, "e2m3": 3, "e3m2": 4, "e2m1": 5}
 _ACCUMULATORS = {"f16": 0, "f32": 1, "s32": 2}
@@ -14,9 +15,6 @@ _SCALES = {"e4m3": 0, "e8m0": 1}
 _BYTE_TYPES = ("e4m3", "e5m2", "u8", "s8")
 _FLAG_BITS = {"sparse": 2, "negate_a": 13, "negate_b": 14, "transpose_a": 15, "transpose_b": 16}
 _SATURATE_BIT, _VERSION_BIT, _SCALE_BIT, _K96_BIT = 3, 12, 23, 31
-_K96_ARCHS = ("sm_103a", "sm_107a")
-# From this capability's descriptor, which adds sizes of K and a type of scale, we read neither.
-EXTENDED = 107
 _DESCRIPTOR = ptx_isa("Instruction descriptor")
 _SHAPES = ptx_isa("Matrix Shape")
 
@@ -103,7 +101,7 @@ def kind_of(mma: Described) -> Kind:
 
 def sparsity_version(capability: int) -> int:
     """What a descriptor of fp4 must say: 0 is pairs in 4:8, and 1 is single elements in 2:4."""
-    return int(capability == EXTENDED)
+    return int(Arch(capability).has_extended_descriptors)
 
 
 def encode(mma: Described) -> int:
@@ -117,7 +115,7 @@ def encode(mma: Described) -> int:
     return bits | mma.saturate << _SATURATE_BIT | _ACCUMULATORS[mma.d] << 4
 
 
-def decode(kind: Kind, bits: int, capability: int) -> Described:
+def decode(kind: Kind, bits: int, target: Arch) -> Described:
     """How an MMA of this kind reads a descriptor."""
 
     def field(start: int, width: int = 1) -> int:
@@ -134,7 +132,7 @@ def decode(kind: Kind, bits: int, capability: int) -> Described:
         d, m = name(_ACCUMULATORS, field(4, 2)), field(24, 5) << 4
         flags["saturate"] = bool(field(_SATURATE_BIT))
         return Described(d, a, b, m, n, None, scale if field(_SCALE_BIT) else "", **flags)
-    if capability == EXTENDED:
+    if target.has_extended_descriptors:  # we read neither its K nor its type of scale
         return Described("f32", a, b, field(27, 2) << 7, n, None, None, **flags)
     k = 96 if kind.is_fp4 and field(_K96_BIT) else None
     return Described("f32", a, b, field(27, 2) << 7, n, k, scale, **flags)
@@ -201,11 +199,11 @@ def check(form: Form, mma: Described) -> None:
         raise CompileError(f"only kind::i8 can saturate, not kind::{kind.name} {_DESCRIPTOR}")
 
 
-def check_use(mma: Described, scale_vector: str | None, arch: str) -> None:
+def check_use(mma: Described, scale_vector: str | None, target: Arch) -> None:
     """The rules that need the instruction's block size, or the arch."""
-    if mma.k == 96 and arch not in _K96_ARCHS:
-        raise CompileError(f"K = 96 needs {' or '.join(_K96_ARCHS)}, not {arch} {_SHAPES}")
-    extended = arch.startswith(f"sm_{EXTENDED}")
+    if mma.k == 96 and not target.has_k96:
+        raise CompileError(f"K = 96 needs sm_103a or sm_107a, not {target} {_SHAPES}")
+    extended = target.has_extended_descriptors
     if mma.scale == "e4m3" and scale_vector in ("2X", "block32") and not extended:
         raise CompileError(
             f"e4m3 scales need .block16 or .scale_vec::4X "

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import Builder, Op, Value
-
-if TYPE_CHECKING:
-    from tirx_triton.dialect.scope import Scope
 
 Attribute = bool | int | str | tuple[int, ...]
 Operands = Mapping[str, Value | Sequence[Value]]
@@ -36,7 +33,7 @@ class Operand:
 
 
 class CustomOp(Op):
-    """An op of the `tirx` dialect. A subclass is its schema, its verifier and its lowering.
+    """An op of the `tirx` dialect. A subclass is its schema and its lowering.
 
     The schema is `NAME`, `OPERANDS`, `ATTRIBUTES` and `RESULT`. Ops print in MLIR's generic form,
     which any MLIR parser reads without knowing the dialect.
@@ -91,9 +88,6 @@ class CustomOp(Op):
     def __getitem__(self, name: str) -> Value:
         """The single operand of this name."""
         return self.groups[name][0]
-
-    def verify(self, scope: Scope) -> None:
-        """Raise a CompileError for a provable fault, or warn. Both get the op's location."""
 
     def fold(self) -> int | None:
         """The result, if it is a constant."""

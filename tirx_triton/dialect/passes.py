@@ -3,21 +3,21 @@
 from __future__ import annotations
 
 from tirx_triton.dialect.op import CustomOp
-from tirx_triton.dialect.scope import Scope
+from tirx_triton.dialect.surroundings import Surroundings, VerifiedOp
 from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import Builder, Func, Module
 
 
 def lower(module: Module) -> None:
     """Verify the custom ops, and replace them by inline PTX."""
-    scope = Scope(module)
-    for op in scope.ops:
+    kernel = Surroundings(module)
+    for op in kernel.all(VerifiedOp):
         try:
-            op.verify(scope)
+            op.verify(kernel)
         except CompileError as error:
-            if scope.may_run(op):
+            if kernel.may_run(op):
                 raise error.at(op.loc) from error.__cause__
-    if scope.ops:
+    if kernel.blocks:
         for function in module.functions:
             _rewrite(module, function)
 

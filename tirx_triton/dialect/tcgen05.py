@@ -19,44 +19,38 @@ from tirx_triton.dialect.instruction import (
     ptx_isa,
 )
 from tirx_triton.dialect.op import Operand, schema
-from tirx_triton.dialect.scope import Scope
+from tirx_triton.dialect.surroundings import Surroundings
 from tirx_triton.errors import CompileError
+from tirx_triton.ir.arch import TENSOR_MEMORY_COLUMNS
 from tirx_triton.ttgir import Block
 from tirx_triton.ttgir import types as t
 
-_CAPABILITIES = range(100, 120)
 _UNIT = 32  # of allocation, in columns
-_COLUMNS = 512
-_MORE_COLUMNS = {107: 576}  # by capability, for an exclusive allocation
 _ALLOCATION = ptx_isa("Tensor Memory Allocation and Management Instructions")
 _REGISTERS = Operand(*B32, variadic=True)
 # A shape of tcgen05.ld and tcgen05.st -> the columns that each repetition covers.
 _SHAPE_COLUMNS = {"32x32b": 1, "16x32bx2": 1, "16x64b": 2, "16x128b": 4, "16x256b": 8}
 
 
-def _all_columns(scope: Scope) -> int:
-    return _MORE_COLUMNS.get(scope.module.capability, _COLUMNS)
-
-
-def _first_grouped(scope: Scope) -> Tcgen05:
-    return next(op for op in scope.all(Tcgen05) if "cta_group" in op.attributes)
+def _first_grouped(kernel: Surroundings) -> Tcgen05:
+    return next(op for op in kernel.all(Tcgen05) if "cta_group" in op.attributes)
 
 
 class Tcgen05(Instruction):
     OPERANDS = GUARD
     ATTRIBUTES = schema(cta_group=int, **TEXT)
 
-    def verify(self, scope: Scope) -> None:
-        module = scope.module
-        if module.capability not in _CAPABILITIES or module.arch[-1] not in "af":
+    def verify(self, kernel: Surroundings) -> None:
+        module = kernel.module
+        if not module.target.has_tcgen05:
             raise CompileError(
                 f"tcgen05 needs an arch of the sm_100 or sm_110 family with the suffix a or f, "
-                f"such as sm_100a, not {module.arch} {_ALLOCATION}"
+                f"such as sm_100a, not {module.target} {_ALLOCATION}"
             )
         group = self.attributes.get("cta_group")
         if group is None:
             return
-        first = scope.once(_first_grouped)
+        first = kernel.once(_first_grouped)
         if group != first.attributes["cta_group"]:
             where = f"on line {first.loc.line}" if first.loc else "earlier"
             raise CompileError(
@@ -74,15 +68,16 @@ class Tcgen05(Instruction):
 class _Management(Tcgen05):
     ATTRIBUTES = schema(exclusive=bool, **Tcgen05.ATTRIBUTES)
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        columns = self.constant(scope, "ncols")
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        columns = self.constant(kernel, "ncols")
+        most = kernel.module.target.most_tensor_memory_columns
         if columns is None:
             return
         if self.attributes.get("exclusive"):
-            rule, most, fits = f"a multiple of {_UNIT}", _all_columns(scope), columns % _UNIT == 0
+            rule, fits = f"a multiple of {_UNIT}", columns % _UNIT == 0
         else:
-            rule, most, fits = "a power of two", _COLUMNS, columns.bit_count() == 1
+            rule, most, fits = "a power of two", TENSOR_MEMORY_COLUMNS, columns.bit_count() == 1
         if not (fits and _UNIT <= columns <= most):
             raise CompileError(
                 f"the number of columns must be {rule} from {_UNIT} to {most}, not {columns} "
@@ -95,11 +90,11 @@ class Alloc(_Management):
     OPCODES = r"tcgen05\.alloc"
     OPERANDS = schema(dst=ADDRESS, ncols=WORD, **GUARD)
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        if fault := scope.once(_impossible_allocations).get(self):
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        if fault := kernel.once(_impossible_allocations).get(self):
             raise CompileError(f"{fault} {_ALLOCATION}")
-        if leak := scope.once(_leaks).get(self):
+        if leak := kernel.once(_leaks).get(self):
             raise CompileError(
                 f"{leak}; a kernel must free all its tensor memory with tcgen05.dealloc "
                 f"{_ALLOCATION}"
@@ -117,51 +112,51 @@ class Relinquish(_Management):
     OPCODES = r"tcgen05\.relinquish_alloc_permit"
 
 
-def _impossible_allocations(scope: Scope) -> dict[Alloc, str]:
+def _impossible_allocations(kernel: Surroundings) -> dict[Alloc, str]:
     """Follow each stretch of code without a branch."""
-    faults = {}
+    faults, most = {}, kernel.module.target.most_tensor_memory_columns
     held: Counter[Block] = Counter()
     relinquished: set[Block] = set()
-    for op in scope.all(_Management):
-        block = scope.blocks[op]
+    for op in kernel.all(_Management):
+        block = kernel.blocks[op]
         if isinstance(op, Dealloc):
             held[block] = 0
         elif "predicate" in op.groups:
             continue
         elif isinstance(op, Alloc):
-            held[block] += op.constant(scope, "ncols") or 0
+            held[block] += op.constant(kernel, "ncols") or 0
             if block in relinquished:
                 faults[op] = "a block cannot allocate after tcgen05.relinquish_alloc_permit"
-            elif held[block] > _all_columns(scope):
+            elif held[block] > most:
                 faults[op] = (
                     f"this would wait for ever: it makes {held[block]} columns, and tensor memory "
-                    f"has {_all_columns(scope)}"
+                    f"has {most}"
                 )
         else:
             relinquished.add(block)
     return faults
 
 
-def _leaks(scope: Scope) -> dict[Alloc, str]:
+def _leaks(kernel: Surroundings) -> dict[Alloc, str]:
     """The allocations that all the kernel's deallocations together cannot make up for."""
     freed = 0
-    for dealloc in scope.all(Dealloc):
-        columns = dealloc.constant(scope, "ncols")
-        if columns is None or scope.facts.may_repeat(scope.blocks[dealloc]):
+    for dealloc in kernel.all(Dealloc):
+        columns = dealloc.constant(kernel, "ncols")
+        if columns is None or kernel.known.may_repeat(kernel.blocks[dealloc]):
             return {}
         freed += columns
     leaks = {}
     taken: defaultdict[Block, int] = defaultdict(int)
-    for op in scope.all(Alloc):
-        columns = op.constant(scope, "ncols") or _UNIT
+    for op in kernel.all(Alloc):
+        columns = op.constant(kernel, "ncols") or _UNIT
         if "predicate" not in op.groups:
-            taken[scope.blocks[op]] += columns
-            columns = taken[scope.blocks[op]]
+            taken[kernel.blocks[op]] += columns
+            columns = taken[kernel.blocks[op]]
         if not freed:
             leaks[op] = "this tensor memory is never freed"
         elif columns > freed:
             leaks[op] = f"{columns} columns of tensor memory are allocated, and only {freed} freed"
-    return {} if leaks and scope.may_hide("tcgen05.dealloc") else leaks
+    return {} if leaks and kernel.may_hide("tcgen05.dealloc") else leaks
 
 
 class Mma(Tcgen05):
@@ -184,18 +179,18 @@ class Mma(Tcgen05):
         kind=str, sparse=bool, weight_stationary=bool, scale_vector=str, **Tcgen05.ATTRIBUTES
     )
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
         kind = mma_formats.KINDS.get(self.attributes["kind"])
-        bits = self.constant(scope, "idesc")
+        bits = self.constant(kernel, "idesc")
         if kind is None or bits is None:
             return
         # The same bits mean different types in different kinds, so prefer what the user wrote.
-        origin = scope.facts.definition(self["idesc"])
+        origin = kernel.known.definition(self["idesc"])
         if isinstance(origin, InstructionDescriptor):
             described = origin.described
         else:
-            described = mma_formats.decode(kind, bits, scope.module.capability)
+            described = mma_formats.decode(kind, bits, kernel.module.target)
         form = mma_formats.Form(
             kind,
             self.attributes["cta_group"],
@@ -203,7 +198,7 @@ class Mma(Tcgen05):
             self.attributes.get("weight_stationary", False),
         )
         mma_formats.check(form, described)
-        mma_formats.check_use(described, self.attributes.get("scale_vector"), scope.module.arch)
+        mma_formats.check_use(described, self.attributes.get("scale_vector"), kernel.module.target)
 
 
 class Copy(Tcgen05):
@@ -220,9 +215,9 @@ class Shift(Tcgen05):
     OPCODES = r"tcgen05\.shift"
     OPERANDS = schema(taddr=WORD, **GUARD)
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        if lane := (self.address(scope, "taddr").remainder(32 << 16) or 0) >> 16:
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        if lane := (self.address(kernel, "taddr").remainder(32 << 16) or 0) >> 16:
             raise CompileError(
                 f"the first lane must be a multiple of 32, and is {lane} past one "
                 f"{ptx_isa('tcgen05.shift')}"
@@ -232,14 +227,15 @@ class Shift(Tcgen05):
 class _RegisterTransfer(Tcgen05):
     ATTRIBUTES = schema(shape=str, repeat=int, **TEXT)
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        first = self.address(scope, "taddr").remainder(1 << 16)
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        first = self.address(kernel, "taddr").remainder(1 << 16)
         count = _SHAPE_COLUMNS[self.attributes["shape"]] * self.attributes["repeat"]
-        if first is not None and first + count > _all_columns(scope):
+        most = kernel.module.target.most_tensor_memory_columns
+        if first is not None and first + count > most:
             raise CompileError(
                 f"this reaches column {first + count - 1}, and tensor memory has "
-                f"{_all_columns(scope)} {ptx_isa('Tensor Memory')}"
+                f"{most} {ptx_isa('Tensor Memory')}"
             )
 
 
@@ -270,6 +266,6 @@ class Commit(Tcgen05):
     OPCODES = r"tcgen05\.commit"
     OPERANDS = schema(mbar=ADDRESS, mask=MASK, cta_mask=MASK, **GUARD)
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        self.check_barrier(scope)
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        self.check_barrier(kernel)

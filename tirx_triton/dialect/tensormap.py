@@ -6,7 +6,6 @@ from collections.abc import Hashable
 
 from tirx_triton.analysis.integers import Sum
 from tirx_triton.dialect import tensormap_type
-from tirx_triton.dialect.facts import array_of
 from tirx_triton.dialect.instruction import (
     ADDRESS,
     B16,
@@ -22,9 +21,10 @@ from tirx_triton.dialect.instruction import (
     require_multiple,
 )
 from tirx_triton.dialect.op import CustomOp, Operand, schema
-from tirx_triton.dialect.scope import Scope
+from tirx_triton.dialect.surroundings import Surroundings
 from tirx_triton.dialect.tensormap_type import TensorMapType
 from tirx_triton.dialect.transactions import Transaction
+from tirx_triton.dialect.values import array_of
 from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import Builder
 from tirx_triton.ttgir import types as t
@@ -74,24 +74,24 @@ class View(CustomOp):
         self.value.name, self.value.type = self["address"].name, self["address"].type
 
 
-def _parameters(scope: Scope) -> dict[Hashable, View]:
-    views = [view for view in scope.all(View) if "parameter" in view.attributes]
-    return {scope.facts.sum(view["address"]): view for view in views}
+def _parameters(kernel: Surroundings) -> dict[Hashable, View]:
+    views = [view for view in kernel.all(View) if "parameter" in view.attributes]
+    return {kernel.known.sum(view["address"]): view for view in views}
 
 
 class MapInstruction(Instruction):
-    def verify(self, scope: Scope) -> None:
-        if scope.module.capability < 90:
+    def verify(self, kernel: Surroundings) -> None:
+        if kernel.module.target.capability < 90:
             raise CompileError(
-                f"tensor maps need sm_90 or newer, not {scope.module.arch} "
+                f"tensor maps need sm_90 or newer, not {kernel.module.target} "
                 f"{ptx_isa('cp.async.bulk.tensor')}"
             )
 
-    def parameter(self, scope: Scope, name: str) -> View | None:
+    def parameter(self, kernel: Surroundings, name: str) -> View | None:
         """The kernel parameter that a map is, even if its address went through local tensors."""
-        view = scope.facts.definition(self[name])
+        view = kernel.known.definition(self[name])
         assert isinstance(view, View)
-        return scope.once(_parameters).get(scope.facts.sum(view["address"]))
+        return kernel.once(_parameters).get(kernel.known.sum(view["address"]))
 
 
 class BoxAccess(MapInstruction):
@@ -103,13 +103,13 @@ class BoxAccess(MapInstruction):
     def mode(self) -> str:
         return str(self.attributes.get("mode", "tile"))
 
-    def known_map(self, scope: Scope) -> TensorMapType | None:
-        view = self.parameter(scope, "tmap")
+    def known_map(self, kernel: Surroundings) -> TensorMapType | None:
+        view = self.parameter(kernel, "tmap")
         return tensormap_type.parse(view.value.type) if view else None
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        known = self.known_map(scope)
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        known = self.known_map(kernel)
         if known is None:
             return
         if known.rank != self.attributes["rank"]:
@@ -128,23 +128,23 @@ class BoxAccess(MapInstruction):
                 f"{ptx_isa('.tile::scatter4 and .tile::gather4 modes')}"
             )
 
-    def check_copy(self, scope: Scope, tile: str) -> None:
+    def check_copy(self, kernel: Surroundings, tile: str) -> None:
         what = "the shared-memory tile of a TMA copy"
-        address = self.address(scope, tile)
+        address = self.address(kernel, tile)
         array = array_of(address)
         # With no other term to move it, the tile is as well aligned as its array is made.
         if array and [u for u, factor in address.terms if factor % _TILE_ALIGNMENT] == [array]:
-            scope.align(array, _TILE_ALIGNMENT)
+            kernel.align(array, _TILE_ALIGNMENT)
             address = Sum(address.offset)
         require_multiple(address, _TILE_ALIGNMENT, what, _GUIDE)
-        known = self.known_map(scope)
+        known = self.known_map(kernel)
         if known is None or known.interleave != "none":
             return
         if known.element_bytes:
             step, rule = _BOX_ALIGNMENT // known.element_bytes, ptx_isa("Bounding Box")
         else:
             step, rule = _PADDED_STEPS.get(known.element, 1), _RESTRICTIONS
-        if scope.facts.sum(self["coords"]).remainder(step):
+        if kernel.known.sum(self["coords"]).remainder(step):
             raise CompileError(
                 f"the first coordinate of a box of {known.element} must be a multiple of {step}, "
                 f"for the box to be aligned {rule}"
@@ -158,16 +158,16 @@ class Load(BoxAccess, Transaction):
     OPCODES = r"cp\.async\.bulk\.tensor\.\dd\.shared"
     OPERANDS = schema(dst_mem=WORD, mbar=WORD, cta_mask=MASK, **_BOX)
 
-    def size(self, scope: Scope) -> int | None:
-        known = self.known_map(scope)
+    def size(self, kernel: Surroundings) -> int | None:
+        known = self.known_map(kernel)
         if known is None or known.box_bytes is None:
             return None
         return known.box_bytes * (4 if self.mode in _FOUR_ROWS else 1)
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        self.check_copy(scope, "dst_mem")
-        self.check_barrier(scope)
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        self.check_copy(kernel, "dst_mem")
+        self.check_barrier(kernel)
 
 
 class Store(BoxAccess):
@@ -177,16 +177,16 @@ class Store(BoxAccess):
     OPCODES = r"cp\.async\.bulk\.tensor\.\dd\.global"
     OPERANDS = schema(src_mem=WORD, **_BOX)
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        self.check_copy(scope, "src_mem")
-        for coordinate in map(scope.facts.sum, self.groups["coords"]):
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        self.check_copy(kernel, "src_mem")
+        for coordinate in map(kernel.known.sum, self.groups["coords"]):
             if self.mode == "tile" and not coordinate.terms and coordinate.offset < 0:
                 raise CompileError(
                     f"a box that is written cannot start at the negative coordinate "
                     f"{coordinate.offset} {_RESTRICTIONS}"
                 )
-        known = self.known_map(scope)
+        known = self.known_map(kernel)
         for name in (known.element, known.swizzle) if known else ():
             if name in _ONLY_LOADED:
                 raise CompileError(f"a map with {name} can only be loaded from {_RESTRICTIONS}")
@@ -196,9 +196,9 @@ class Reduce(Store):
     NAME = "tirx.tensormap.reduce"
     OPCODES = r"cp\.reduce\.async\.bulk\.tensor"
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        known, reduction = self.known_map(scope), self.attributes["reduction"]
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        known, reduction = self.known_map(kernel), self.attributes["reduction"]
         if known and known.element not in _REDUCED_TYPES[reduction]:
             raise CompileError(
                 f"TMA has no .{reduction} for a map of {known.element}, only for "
@@ -232,9 +232,9 @@ class PrefetchDescriptor(MapInstruction):
 
 
 class MapWrite(MapInstruction):
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        if view := self.parameter(scope, next(iter(self.OPERANDS))):
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        if view := self.parameter(kernel, next(iter(self.OPERANDS))):
             raise CompileError(
                 f"the tensor map {view.attributes['parameter']} is a kernel parameter, which "
                 f"cannot be changed: work on a copy in global or shared memory "
@@ -248,9 +248,9 @@ class Replace(MapWrite):
     OPERANDS = schema(addr=MAP, new_val=Operand(*B32, *B64, optional=True), **GUARD)
     ATTRIBUTES = schema(field=str, **TEXT)
 
-    def verify(self, scope: Scope) -> None:
-        super().verify(scope)
-        name, value = self.attributes["field"], self.constant(scope, "new_val")
+    def verify(self, kernel: Surroundings) -> None:
+        super().verify(kernel)
+        name, value = self.attributes["field"], self.constant(kernel, "new_val")
         allowed = _FIELD_RANGES.get(name)
         if allowed and value is not None and value not in allowed:
             raise CompileError(

@@ -7,7 +7,6 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tirx_triton.analysis.integers import Sum
-from tirx_triton.dialect.facts import array_of
 from tirx_triton.dialect.instruction import (
     ADDRESS,
     CACHE_POLICY,
@@ -19,7 +18,8 @@ from tirx_triton.dialect.instruction import (
     ptx_isa,
 )
 from tirx_triton.dialect.op import Operand, schema
-from tirx_triton.dialect.scope import Scope
+from tirx_triton.dialect.surroundings import Surroundings
+from tirx_triton.dialect.values import array_of
 from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import types as t
 
@@ -32,7 +32,7 @@ class Transaction(Instruction):
 
     BARRIER = "mbar"
 
-    def size(self, scope: Scope) -> int | None:
+    def size(self, kernel: Surroundings) -> int | None:
         """The bytes, if that is certain."""
         raise NotImplementedError
 
@@ -51,17 +51,17 @@ class ExpectTx(Transaction):
     OPERANDS = schema(addr=ADDRESS, tx_count=_BYTES, count=_BYTES, cta_mask=MASK, **GUARD)
     ATTRIBUTES = TEXT
 
-    def size(self, scope: Scope) -> int | None:
-        return self.constant(scope, "count" if "count" in self.groups else "tx_count")
+    def size(self, kernel: Surroundings) -> int | None:
+        return self.constant(kernel, "count" if "count" in self.groups else "tx_count")
 
-    def verify(self, scope: Scope) -> None:
-        size = self.size(scope)
+    def verify(self, kernel: Surroundings) -> None:
+        size = self.size(kernel)
         if size is not None and size > _MOST_PENDING:
             raise CompileError(
                 f"an mbarrier can expect at most {_MOST_PENDING} bytes, not {size} "
                 f"{ptx_isa('Contents of the mbarrier object')}"
             )
-        if batch := scope.once(_mismatches).get(self):
+        if batch := kernel.once(_mismatches).get(self):
             raise CompileError(
                 f"expect_tx announces {batch.expected} bytes, but the copies that signal this "
                 f"mbarrier bring {batch.copied}, so its phase will not complete when they do "
@@ -88,15 +88,15 @@ class BulkCopy(Transaction):
     )
     ATTRIBUTES = TEXT
 
-    def size(self, scope: Scope) -> int | None:
-        return self.constant(scope, "size")
+    def size(self, kernel: Surroundings) -> int | None:
+        return self.constant(kernel, "size")
 
-    def verify(self, scope: Scope) -> None:
-        rule, size = ptx_isa("cp.async.bulk"), self.size(scope)
+    def verify(self, kernel: Surroundings) -> None:
+        rule, size = ptx_isa("cp.async.bulk"), self.size(kernel)
         if size is not None and size % _CHUNK:
             raise CompileError(f"a bulk copy takes a multiple of {_CHUNK} bytes, not {size} {rule}")
-        self.require_aligned(scope, "dst_mem", _CHUNK, "the destination of a bulk copy", rule)
-        self.check_barrier(scope)
+        self.require_aligned(kernel, "dst_mem", _CHUNK, "the destination of a bulk copy", rule)
+        self.check_barrier(kernel)
 
 
 @dataclass(slots=True)
@@ -116,12 +116,12 @@ class _Batch:
         return set() if self.expected == self.copied else {self.expected > self.copied}
 
 
-def _batches(scope: Scope) -> list[_Batch]:
+def _batches(kernel: Surroundings) -> list[_Batch]:
     batches: dict[Hashable, _Batch] = {}
-    for op in scope.all(Transaction):
-        barrier, size = op.address(scope, op.BARRIER), op.size(scope)
-        guard = scope.facts.sum(op["predicate"]) if "predicate" in op.groups else None
-        batch = batches.setdefault((scope.blocks[op], guard, barrier), _Batch(barrier))
+    for op in kernel.all(Transaction):
+        barrier, size = op.address(kernel, op.BARRIER), op.size(kernel)
+        guard = kernel.known.sum(op["predicate"]) if "predicate" in op.groups else None
+        batch = batches.setdefault((kernel.blocks[op], guard, barrier), _Batch(barrier))
         if size is None or not op.is_local:
             batch.is_certain = False
         elif isinstance(op, ExpectTx):
@@ -132,11 +132,11 @@ def _batches(scope: Scope) -> list[_Batch]:
     return list(batches.values())
 
 
-def _mismatches(scope: Scope) -> dict[Transaction, _Batch]:
+def _mismatches(kernel: Surroundings) -> dict[Transaction, _Batch]:
     """The batches that do not add up, unless another part of the kernel might make up for them."""
-    batches = _batches(scope)
+    batches = _batches(kernel)
     suspects = [b for b in batches if b.announcements and b.copied and len(b.signs()) == 1]
-    if not suspects or scope.may_hide("_tx"):
+    if not suspects or kernel.may_hide("_tx"):
         return {}
     # Keyed by array and by offset, where None is any array or any offset.
     signs: defaultdict[Hashable, set[bool]] = defaultdict(set)

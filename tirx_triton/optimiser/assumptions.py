@@ -14,9 +14,9 @@ from tirx_triton import ir
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Depends, Effect
 from tirx_triton.ir.types import BOOL, INT32
-from tirx_triton.optimiser.integers import TYPES
 from tirx_triton.optimiser.normalise import local_scalar
 from tirx_triton.optimiser.steps import Branch
+from tirx_triton.optimiser.sums import TYPES
 
 if TYPE_CHECKING:
     from tirx_triton.optimiser.interpreter import Interpreter, Threads

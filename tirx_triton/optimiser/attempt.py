@@ -8,8 +8,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tirx_triton import ir
+from tirx_triton.ir.arch import LARGEST_GRID
 from tirx_triton.optimiser import steps
-from tirx_triton.optimiser.facts import MOST_BLOCKS, WIDEST_ACCESS, Facts
+from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
 from tirx_triton.optimiser.interpreter import Interpreter
 from tirx_triton.optimiser.schedule import Scheduler
 from tirx_triton.optimiser.steps import Access, Branch, Fixed, Loop, Step, Write
@@ -121,8 +122,8 @@ class Attempt:
             # A grid that is too large is refused, and must not pass by being narrowed.
             most_blocks=(
                 facts.most_blocks
-                if facts.widths[0] > 1 or facts.most_blocks < MOST_BLOCKS[0]
+                if facts.widths[0] > 1 or facts.most_blocks < LARGEST_GRID[0]
                 else None,
-                MOST_BLOCKS[1] if facts.widths[1] > 1 else None,
+                LARGEST_GRID[1] if facts.widths[1] > 1 else None,
             ),
         )

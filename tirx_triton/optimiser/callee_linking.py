@@ -14,6 +14,7 @@ from tirx_triton.analysis.launches import SHARED_FIELD, dynamic_shared_bytes
 from tirx_triton.backend.llvm import callee_floats, callees, parsing
 from tirx_triton.errors import CompileError
 from tirx_triton.ir import ops, types
+from tirx_triton.ir.arch import SWIZZLE_PERIOD
 from tirx_triton.ir.ops import Addresses
 from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
 from tirx_triton.passes import sites
@@ -91,7 +92,7 @@ class Linker:
 def _free_offset(launches: list[ir.Launch]) -> int | None:
     """Where the kernel's own dynamic shared memory has ended in every launch, if that is known."""
     size = dynamic_shared_bytes(launches)
-    return None if size is None else size + -size % callees.SHARED_ALIGNMENT
+    return None if size is None else size + -size % SWIZZLE_PERIOD
 
 
 def _gives_up_tensor_memory(kernel: ir.Kernel) -> bool:

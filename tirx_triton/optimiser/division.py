@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from tirx_triton import ir
+from tirx_triton.analysis.integers import Bounds
 from tirx_triton.ir.types import UINT32, UINT64
-from tirx_triton.optimiser.integers import Bounds, Integers
+from tirx_triton.optimiser.sums import Integers
 
 Pair = tuple[ir.Expr, ir.Expr]  # a quotient and a remainder
 
@@ -33,8 +34,10 @@ class Division:
             return quotient, remainder
         zero, one = (integers.constant(a.type, number) for number in (0, 1))
         rounded_down = emitter.all_of([integers.less(a, zero), integers.less(zero, remainder)])
-        quotient = integers.add(quotient, integers.select(rounded_down, one, zero))
-        return quotient, integers.add(remainder, integers.select(rounded_down, divisor, zero), -1)
+        quotient = integers.add(quotient, integers.opaque("select", [rounded_down, one, zero]))
+        return quotient, integers.add(
+            remainder, integers.opaque("select", [rounded_down, divisor, zero]), -1
+        )
 
     def by_power_of_two(self, a: ir.Expr, count: int) -> Pair:
         """`a >> count`, and the bits that it drops."""
@@ -48,14 +51,11 @@ class Division:
             )
         grain = integers.grain(a)
         base, rest = integers.split(a, grain)
-        low, high = integers.bounds(base)
-        factor, by = integers.factor(base), integers.constant(type, count)
-        bounds = (low >> count, high >> count)
-        whole = integers.opaque("rshift", type, [base, by], max(factor >> count, 1), bounds)
+        whole = integers.opaque("rshift", [base, integers.constant(type, count)])
         dropped: ir.Expr = integers.constant(type, 0)
         if grain < divisor:
             mask = integers.constant(type, divisor - 1)
-            dropped = integers.opaque("bitwiseand", type, [base, mask], grain, (0, divisor - 1))
+            dropped = integers.opaque("bitwiseand", [base, mask])
         return integers.shifted(whole, rest >> count), integers.shifted(dropped, rest % divisor)
 
     def _flooring(self, a: ir.Expr, divisor: ir.Expr) -> Pair:
@@ -73,7 +73,7 @@ class Division:
         least, most = integers.bounds(divisor)
         whole = self._quotient(base, divisor, (min(low, 0), max(high // least, 0)))
         product = integers.multiply(whole, divisor)
-        left = integers.opaque("sub", type, [base, product], grain, (0, most - 1))
+        left = integers.opaque("sub", [base, product], (0, most - 1))
         return whole, integers.shifted(left, rest)
 
     def _quotient(self, a: ir.Expr, divisor: ir.Expr, bounds: Bounds) -> ir.Var:

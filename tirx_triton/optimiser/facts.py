@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from tirx_triton import ir
+from tirx_triton.ir.arch import LARGEST_GRID
 from tirx_triton.ir.types import BOOL, UINT64
 
 WIDEST_ACCESS = 16  # bytes
-MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 
 
 class Unsupported(Exception):
@@ -22,7 +22,7 @@ class Facts:
     multiples: Mapping[ir.Var, int] = field(default_factory=dict)
     ones: frozenset[ir.Var] = frozenset()  # strides that are 1
     unaliased: tuple[ir.Var, ...] = ()  # as optimiser/aliasing.py promises
-    most_blocks: int = MOST_BLOCKS[0]  # along x, so that offsets fit 32 bits
+    most_blocks: int = LARGEST_GRID[0]  # along x, so that offsets fit 32 bits
     small_grid: bool = False  # so that a thread may take many registers
     widths: tuple[int, int] = (1, 1)  # how many of the user's threads are one, along x and y
 

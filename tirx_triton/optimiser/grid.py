@@ -5,14 +5,14 @@ from __future__ import annotations
 import itertools
 
 from tirx_triton import ir
+from tirx_triton.ir.arch import LARGEST_BLOCK, LARGEST_GRID
 from tirx_triton.ir.types import INT32, STRING
-from tirx_triton.optimiser.facts import MOST_BLOCKS, Facts
-from tirx_triton.optimiser.integers import Integers
+from tirx_triton.optimiser.facts import Facts
 from tirx_triton.optimiser.operations import Operations
+from tirx_triton.optimiser.sums import Integers
 
 Indices = dict[tuple[str, str], ir.Expr]
 
-_MOST_THREADS = (1024, 1024, 64)
 _LARGEST_SCALE = 2**16  # a block's index times more than this is a hash, and no offset
 
 
@@ -51,7 +51,7 @@ class Grid:
         return self._integers.describe(var, 1, (low, high), on_host)
 
     def _rank(self, axis: int) -> ir.Expr:
-        extent = (self._block or _MOST_THREADS)[axis]
+        extent = (self._block or LARGEST_BLOCK)[axis]
         if extent == 1:
             return self._integers.constant(INT32, 0)
         return self._register("cuda.thread_idx", axis, 0, extent - 1)
@@ -75,7 +75,7 @@ class Grid:
 
     def _along(self, axis: int, width: int, rank: ir.Expr) -> list[tuple[Indices, ir.Expr]]:
         integers, name = self._integers, "xyz"[axis]
-        most = self._facts.most_blocks if axis == 0 else MOST_BLOCKS[axis]
+        most = self._facts.most_blocks if axis == 0 else LARGEST_GRID[axis]
         on_host = ir.Call(INT32, "cast", (ir.GRID[axis],))
         block = self._register("cuda.block_idx", axis, 0, (most - 1) // width)
         if axis == 0:

@@ -18,11 +18,11 @@ from tirx_triton.optimiser import assumptions, loops
 from tirx_triton.optimiser.emitter import Emitter
 from tirx_triton.optimiser.facts import Facts, Requests
 from tirx_triton.optimiser.grid import Grid
-from tirx_triton.optimiser.integers import TYPES, Integers
 from tirx_triton.optimiser.memory import Memory
 from tirx_triton.optimiser.normalise import local_scalar
 from tirx_triton.optimiser.operations import Operations
 from tirx_triton.optimiser.steps import Branch, Fixed
+from tirx_triton.optimiser.sums import TYPES, Integers
 
 _Key = TypeVar("_Key", bound=Hashable)
 
@@ -204,7 +204,7 @@ class Interpreter:
                 self._bind(node.var, self.values(node.value, threads, known=known), threads)
                 return self.values(node.body, threads, known=known)
             case ir.Call(args=[ir.Const(value=axis)]) if (node.op, axis) in threads[0].indices:
-                return [self.operations.cast(t.indices[node.op, axis], node.type) for t in threads]
+                return [self._apply("cast", node.type, [t.indices[node.op, axis]]) for t in threads]
             case ir.Call(op="address_of", args=[ir.Load() as element]):
                 indices = self.values(element.index, threads, known=known)
                 return [

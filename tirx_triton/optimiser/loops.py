@@ -13,9 +13,9 @@ from tirx_triton.errors import Location
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import BOOL, INT32
 from tirx_triton.optimiser.facts import Facts, Unsupported
-from tirx_triton.optimiser.integers import TYPES, limits
 from tirx_triton.optimiser.normalise import local_scalar
 from tirx_triton.optimiser.steps import Branch, Fixed, Loop
+from tirx_triton.optimiser.sums import TYPES
 
 if TYPE_CHECKING:
     from tirx_triton.optimiser.interpreter import Interpreter, Thread, Threads
@@ -137,7 +137,7 @@ class Loops:
         length, step = self._integers.add(each.end, each.begin, -1), each.step
         if not (isinstance(length, ir.Const) and isinstance(step, ir.Const) and step.value):
             return None
-        if limits(length.type)[0] == 0 and not isinstance(each.begin, ir.Const):
+        if length.type.limits[0] == 0 and not isinstance(each.begin, ir.Const):
             return None  # unsigned bounds wrap
         if isinstance(each.begin, ir.Const) and isinstance(each.end, ir.Const):
             return len(range(each.begin.value, each.end.value, step.value))
@@ -180,7 +180,7 @@ class Loops:
         if _leaves_early(node.body) or _indexes_registers(node):
             return 1
         count = 1 << count.bit_length() - 1
-        most = limits(each.step.type)[1] // count
+        most = each.step.type.limits[1] // count
         return count if self._integers.require_positive(each.step, most) else 1
 
     def _roll(self, node: ir.For, whole: _Range, rests: dict[Thread, int]) -> None:
@@ -227,7 +227,7 @@ class Loops:
         """Where the last of `count` trips would reach the end. It cannot overflow."""
         integers = self._integers
         span = integers.scaled(whole.step, count - 1)
-        end = integers.extremum("max", whole.end, integers.shifted(span, limits(span.type)[0]))
+        end = integers.extremum("max", whole.end, integers.shifted(span, span.type.limits[0]))
         return integers.add(end, span, -1)
 
     def _resumed(self, whole: _Range, reached: ir.Tensor, count: int) -> ir.Expr:
@@ -237,7 +237,7 @@ class Loops:
         loaded = memory.load(reached.dtype, reached, self._first, 0)
         assert isinstance(loaded, ir.Var)
         factor = min(integers.factor(whole.begin), integers.factor(whole.step) * count)
-        bounds = (integers.bounds(whole.begin)[0], limits(loaded.type)[1])
+        bounds = (integers.bounds(whole.begin)[0], loaded.type.limits[1])
         return integers.describe(loaded, factor, bounds)
 
     def _emit(

@@ -9,9 +9,9 @@ from dataclasses import replace
 from tirx_triton import ir
 from tirx_triton.ir.types import INT32, Type
 from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
-from tirx_triton.optimiser.integers import TYPES, Integers
 from tirx_triton.optimiser.overlaps import Overlaps
 from tirx_triton.optimiser.steps import Fixed, Place, Read, Write
+from tirx_triton.optimiser.sums import TYPES, Integers
 
 
 def _is_fixed(index: ir.Expr) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 from tirx_triton import ir
 from tirx_triton.ir.types import BOOL, Type
 from tirx_triton.optimiser.division import Division
-from tirx_triton.optimiser.integers import TYPES, Integers
+from tirx_triton.optimiser.sums import TYPES, Integers
 
 _HINTS = frozenset("likely gpu_thread_invariant ignore_loop_partition".split())
 
@@ -18,9 +18,6 @@ class Operations:
         self._integers, self._emitter = integers, integers.emitter
         self.division = Division(integers)
 
-    def cast(self, value: ir.Expr, type: Type) -> ir.Expr:
-        return value if value.type is type else self.apply("cast", type, [value])
-
     def apply(
         self, op: str, type: Type, args: list[ir.Expr], attrs: Mapping[str, Any] | None = None
     ) -> ir.Expr:
@@ -28,7 +25,7 @@ class Operations:
             return args[0]
         result = None
         if op in ("select", "if_then_else") and args[0].type is BOOL:
-            result = self._select(args[0], self.cast(args[1], type), self.cast(args[2], type))
+            result = self._select(args[0], *(self.apply("cast", type, [arm]) for arm in args[1:]))
         elif args and all(arg.type is BOOL for arg in args):
             result = self._logical(op, args)
         elif args and all(arg.type in TYPES for arg in args):
@@ -44,7 +41,7 @@ class Operations:
         if isinstance(condition, ir.Const) or a is b:
             return b if condition is self._emitter.false else a
         if a.type in TYPES:
-            return self._integers.select(condition, a, b)
+            return self._integers.opaque("select", [condition, a, b])
         return self._emitter.compute("select", a.type, [condition, a, b])
 
     def _logical(self, op: str, args: list[ir.Expr]) -> ir.Expr | None:

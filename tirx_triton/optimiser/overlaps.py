@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from tirx_triton import ir
 from tirx_triton.optimiser.facts import Facts
-from tirx_triton.optimiser.integers import Integers
 from tirx_triton.optimiser.steps import Place
+from tirx_triton.optimiser.sums import Integers
 
 
 class Overlaps:

@@ -10,10 +10,10 @@ from tirx_triton import ir
 from tirx_triton.optimiser import obstacles
 from tirx_triton.optimiser.attempt import Attempt
 from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts, Unsupported
-from tirx_triton.optimiser.integers import TYPES
 from tirx_triton.optimiser.normalise import exposed_tensors, normalised
 from tirx_triton.optimiser.obstacles import Obstacle
 from tirx_triton.optimiser.steps import Write, flatten
+from tirx_triton.optimiser.sums import TYPES
 
 _WIDEST = 8  # threads in one, along an axis
 _MOST_STEPS = 6000  # in all the attempts at doing without a fact, which take about a second

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -40,7 +41,7 @@ class Place:
 
     @property
     def aligned_to(self) -> int:
-        return Sum(self.position.offset * self.element_bytes).plus(Sum.of(0, self.alignment)).factor
+        return math.gcd(self.position.offset * self.element_bytes, self.alignment)
 
     @property
     def type(self) -> Type:

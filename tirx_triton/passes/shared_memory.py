@@ -4,30 +4,22 @@ from __future__ import annotations
 
 from tirx_triton import ir
 from tirx_triton.analysis.launches import SHARED_FIELD, dynamic_shared_bytes
+from tirx_triton.ir.arch import MOST_STATIC_SHARED_BYTES
 from tirx_triton.ir.types import INT32, UINT8, pointer
 from tirx_triton.passes import sites
 
-MOST_SHARED_BYTES = 227 * 1024  # on any GPU
-
-_MOST_STATIC_BYTES = 48 * 1024
 _ALIGNMENT = 16  # at least, which suits any vector
 
 
 def move_large_arrays(program: ir.Program) -> None:
     for kernel in program.kernels.values():
         arrays = {
-            node: _size(node.tensor)
+            node: -(-node.tensor.count * node.tensor.dtype.stored_bits // 8)
             for node in ir.statements(kernel.body)
             if isinstance(node, ir.Allocate) and node.tensor.scope == "shared"
         }
-        if sum(arrays.values()) > _MOST_STATIC_BYTES:
+        if sum(arrays.values()) > MOST_STATIC_SHARED_BYTES:
             _move(kernel, arrays, sites.launches(program, kernel))
-
-
-def _size(tensor: ir.Tensor) -> int:
-    """At most this many bytes. Lowering refuses a shape that is not constant."""
-    bits = 8 if tensor.dtype.bits == 6 else tensor.dtype.bits
-    return -(-tensor.count * bits * tensor.dtype.lanes // 8)
 
 
 def _move(kernel: ir.Kernel, arrays: dict[ir.Allocate, int], launches: list[ir.Launch]) -> None:
@@ -39,7 +31,7 @@ def _move(kernel: ir.Kernel, arrays: dict[ir.Allocate, int], launches: list[ir.L
         if size and not node.volatile:
             offsets[node] = end + -end % max(node.tensor.alignment, _ALIGNMENT)
             end = offsets[node] + size
-    if end > MOST_SHARED_BYTES:
+    if end > kernel.options.target.most_shared_bytes:
         return
     alignment = max(_ALIGNMENT, *(node.tensor.alignment for node in arrays))
     total = ir.Const(INT32, end)

@@ -17,7 +17,7 @@ from tirx_triton.passes.iket.spelling import (
     name_of,
     payload_of,
 )
-from tirx_triton.tracing.records import PAYLOAD_FORMATS
+from tirx_triton.tracing.records import PAYLOAD_TYPES
 
 MAX_NAME_BYTES = 32
 _ARGUMENT_COUNTS = {"range_pop": (0,), "sentinel_token": (1,)}
@@ -193,7 +193,7 @@ def _payload_type(call: ir.Call) -> Type | None:
     payload = payload_of(call)
     if payload is None:
         return None
-    if str(payload.type) not in PAYLOAD_FORMATS:
+    if str(payload.type) not in PAYLOAD_TYPES:
         raise CompileError(
             "an IKET payload is one bool, integer of 8 to 64 bits, float32 or float64, "
             f"not a {payload.type}"

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tirx_triton import deep, dialect, ir, lowering
-from tirx_triton.dialect.scope import Scope
+from tirx_triton.dialect.surroundings import Surroundings
 from tirx_triton.ir.options import Options
 from tirx_triton.ir.types import BOOL, INT32, UINT32, VOID
 
@@ -122,26 +122,26 @@ def interpret(body, input):
 @given(blocks(2))
 def test_no_run_contradicts_a_fact(body):
     body = [*(ir.Store(LOCAL, number(index), number(0)) for index in (0, 1)), *body]
-    scope = Scope(lowered(body))
+    kernel = Surroundings(lowered(body))
     probes = [node for node in ir.walk(body) if isinstance(node, ir.Ptx)]
-    ops = dict(zip(probes, scope.ops, strict=True))
+    ops = dict(zip(probes, kernel.blocks, strict=True))
     for input in (0, 1, 2, 3, 2**32 - 1):
         previous = None
         for node, value in interpret(body, input):
             op = ops[node]
-            total = scope.facts.sum(op["taddr"])
-            assert scope.facts.constant(op["taddr"]) in (None, value)
-            assert scope.may_run(op)
+            total = kernel.known.sum(op["taddr"])
+            assert kernel.known.constant(op["taddr"]) in (None, value)
+            assert kernel.may_run(op)
             assert total.remainder(128) in (None, value % 128)
             # In one pass through a block, equal sums have equal values.
-            if previous and previous[:2] == (scope.blocks[op], total):
+            if previous and previous[:2] == (kernel.blocks[op], total):
                 assert previous[3] == value or probes.index(node) <= previous[2]
-            previous = scope.blocks[op], total, probes.index(node), value
+            previous = kernel.blocks[op], total, probes.index(node), value
 
 
 def known(body):
-    scope = Scope(lowered(body))
-    return [scope.facts.constant(op["taddr"]) for op in scope.ops]
+    kernel = Surroundings(lowered(body))
+    return [kernel.known.constant(op["taddr"]) for op in kernel.blocks]
 
 
 def assign(value, index=0):

@@ -1,4 +1,4 @@
-"""What is certain about integers and addresses: constants, alignment and equality.
+"""Reads the integers and addresses of TTGIR as the sums of analysis/integers.py.
 
 A value is worked out when it is first asked for, so checking a kernel takes linear time.
 """
@@ -9,16 +9,15 @@ import operator
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from tirx_triton.analysis.integers import Sum, factor_of
+from tirx_triton.analysis.integers import Sum, factor_of, signed, sum_of
 from tirx_triton.dialect.locals import Locals, element_size
 from tirx_triton.dialect.op import CustomOp
+from tirx_triton.ir.arch import SWIZZLE_PERIOD
 from tirx_triton.ttgir import Block, Global, Module, Op, Value
 from tirx_triton.ttgir import types as t
 
 _MOST_TERMS = 8
 _SHARED_SPACE = 3
-# Where a block's shared memory starts, so where an array starts that has it all to itself.
-_WINDOW_ALIGNMENT = 1024
 _CASTS = frozenset(
     f"llvm.{name}" for name in "addrspacecast bitcast inttoptr ptrtoint sext trunc zext".split()
 )
@@ -51,7 +50,7 @@ def _width(type: str) -> int:
     return int(type[1:]) if type[0] == "i" else 64 * t.is_pointer(type)
 
 
-class Facts:
+class KnownValues:
     def __init__(self, module: Module) -> None:
         self.arrays = _shared_arrays(module)
         self._locals = [Locals(function) for function in module.functions]
@@ -87,8 +86,7 @@ class Facts:
             if not width or total is None or len(total.terms) > _MOST_TERMS:
                 total = Sum.of(value)
             else:
-                half = 1 << width - 1
-                total = total._replace(offset=(total.offset + half) % (2 * half) - half)
+                total = total._replace(offset=signed(total.offset, width))
             self._sums[value] = total
         return self._sums[value]
 
@@ -122,19 +120,12 @@ class Facts:
                 return a if op.name == "llvm.sext" else Sum(bits)
             # Shared addresses have 32 bits, so no cast between wider types changes one.
             return a if min(_width(op.operands[0].type), _width(result.type)) >= 32 else None
-        b = others[0]
-        match op.name.removeprefix("llvm."):
-            case "add":
-                return a.plus(b)
-            case "sub":
-                return a.plus(b, -1)
-            case "getelementptr":
-                return a.plus(b, element_size(op))
-            case "mul" if not (a.terms and b.terms):
-                return Sum().plus(a, b.offset) if a.terms else Sum().plus(b, a.offset)
-            case "shl" if not b.terms and 0 <= b.offset < _width(result.type):
-                return Sum().plus(a, 1 << b.offset)
-        return None
+        name, b = op.name.removeprefix("llvm."), others[0]
+        if name == "getelementptr":
+            return a.plus(b, element_size(op))
+        if name == "shl" and not b.terms and 0 <= b.offset < _width(result.type):
+            return a.times(1 << b.offset)
+        return sum_of(name, a, b)
 
     def _nonlinear(self, op: Op, result: Value, operands: list[Sum]) -> Sum:
         predicate = op.attributes.get("predicate", "")
@@ -161,7 +152,8 @@ def _shared_arrays(module: Module) -> dict[str, SharedArray]:
         if isinstance(array, Global) and array.address_space == _SHARED_SPACE:
             place = places[symbol] = "" if array.external else symbol
             alignments[place] = max(alignments.get(place, 1), array.alignment or 1)
-    least = _WINDOW_ALIGNMENT if len(alignments) == 1 else 1
+    # That is where a block's shared memory starts, and so an array that has it all to itself.
+    least = SWIZZLE_PERIOD if len(alignments) == 1 else 1
     return {
         symbol: SharedArray(place, max(alignments[place], least))
         for symbol, place in places.items()

@@ -1,7 +1,8 @@
-"""Integers as sums of unknowns, each with a range and a power of two that divides it.
+"""Keeps each integer of a variant as a sum of unknowns, and writes such sums as IR.
 
-Every rule here is exact where arithmetic wraps. Most rest on one fact: a multiple of 2**k plus a
-rest below 2**k does not overflow, so the threads that differ only in that rest behave alike.
+analysis/integers.py gives the range and the factor of each. The rewrites here and in division.py
+are exact where arithmetic wraps. Most rest on one fact: a multiple of 2**k plus a rest below 2**k
+does not overflow, so the threads that differ only in that rest behave alike.
 """
 
 from __future__ import annotations
@@ -12,27 +13,18 @@ from dataclasses import dataclass
 from typing import cast
 
 from tirx_triton import ir
-from tirx_triton.analysis.integers import Sum, factor_of
-from tirx_triton.ir.types import BOOL, INT32, INT64, UINT32, UINT64, Kind, Type
+from tirx_triton.analysis import integers
+from tirx_triton.analysis.integers import Bounds, Sum
+from tirx_triton.ir.types import BOOL, INT32, INT64, UINT32, UINT64, Type
 from tirx_triton.optimiser.emitter import Emitter
 from tirx_triton.optimiser.facts import Requests
 
 TYPES = (INT32, INT64, UINT32, UINT64)
-Bounds = tuple[int, int]  # both included
 
 _WRAPS = {"wraps": True}
 _LARGEST_FACTOR = 2**30
 # Of a value that the host computes at each launch. A chain of steps may double it with each.
 _MOST_HOST_NODES = 200
-
-
-def limits(type: Type) -> Bounds:
-    low = -(2 ** (type.bits - 1)) if type.kind is Kind.INT else 0
-    return low, low + 2**type.bits - 1
-
-
-def _wrapped(number: int, low: int, type: Type) -> int:
-    return (number - low) % (1 << type.bits) + low
 
 
 @dataclass(eq=False)
@@ -70,27 +62,28 @@ class Integers:
     ) -> ir.Var:
         """Say what is known of a new variable. Bounds beyond its type mean that it may wrap."""
         if var not in self._sums:
-            factor, (low, high) = min(factor, _LARGEST_FACTOR), self._fitted(var.type, bounds)
+            factor, (low, high) = min(factor, _LARGEST_FACTOR), integers.fitted(bounds, var.type)
             bounds = (low + -low % factor, high - high % factor)
             total = Sum.of(_Unknown(var, len(self._sums), factor, bounds, on_host), factor)
             self._sums[var], self._values[var.type, total] = total, var
         return var
 
-    @staticmethod
-    def _fitted(type: Type, bounds: Bounds | None) -> Bounds:
-        low, high = limits(type)
-        return bounds if bounds and low <= bounds[0] and bounds[1] <= high else (low, high)
+    def opaque(self, op: str, args: list[ir.Expr], bounds: Bounds | None = None) -> ir.Var:
+        """A new unknown for the result of an op. The caller may know its range better."""
+        a, b = args[-2:]
+        factor = integers.factor_of(op, [self.sum_of(a), self.sum_of(b)])
+        bounds = bounds or integers.bounds_of(op, self.bounds(a), self.bounds(b))
+        return self._computed(op, a.type, args, factor, bounds)
 
-    def opaque(
-        self, op: str, type: Type, args: list[ir.Expr], factor: int, bounds: Bounds | None = None
+    def _computed(
+        self, op: str, type: Type, args: list[ir.Expr], factor: int, bounds: Bounds | None
     ) -> ir.Var:
-        """An op that the host too can compute."""
-        inputs = tuple(filter(None, map(self.on_host, args)))
+        inputs = tuple(filter(None, itertools.takewhile(bool, map(self.on_host, args))))
         on_host = ir.Call(type, op, inputs) if len(inputs) == len(args) else None
         return self.describe(self.emitter.compute(op, type, args), factor, bounds, on_host)
 
     def constant(self, type: Type, number: int) -> ir.Const:
-        return self.emitter.constant(type, _wrapped(number, limits(type)[0], type))
+        return self.emitter.constant(type, integers.wrapped(number, type))
 
     def sum_of(self, value: ir.Expr) -> Sum:
         if isinstance(value, ir.Const):
@@ -98,12 +91,9 @@ class Integers:
         return self._sums[self.describe(value) if isinstance(value, ir.Var) else value]
 
     def value_of(self, type: Type, total: Sum) -> ir.Expr:
-        half = -(1 << type.bits - 1)
-        wrapped = ((unknown, _wrapped(times, half, type)) for unknown, times in total.terms)
-        terms = frozenset(term for term in wrapped if term[1])
-        if not terms:
+        total = total.wrapped(type.bits)
+        if not total.terms:
             return self.constant(type, total.offset)
-        total = Sum(_wrapped(total.offset, half, type), terms)
         if (type, total) not in self._values:
             value = self._values[type, total] = self._written_out(type, total)
             self._sums[value] = total
@@ -145,7 +135,7 @@ class Integers:
 
     def grain(self, value: ir.Expr) -> int:
         """A power of two that divides all but the constant in `value`."""
-        return min(Sum(0, self.sum_of(value).terms).factor, _LARGEST_FACTOR)
+        return min(self.sum_of(value).grain, _LARGEST_FACTOR)
 
     def split(self, value: ir.Expr, grain: int) -> tuple[ir.Expr, int]:
         """`value` as a multiple of `grain`, which divides its own grain, and the rest."""
@@ -158,7 +148,7 @@ class Integers:
         for unknown, times in _terms(total):
             ends = [end * times for end in self._required.get(unknown.var, unknown.bounds)]
             low, high = low + min(ends), high + max(ends)
-        return self._required.get(value) or self._fitted(value.type, (low, high))
+        return self._required.get(value) or integers.fitted((low, high), value.type)
 
     def on_host(self, value: ir.Expr) -> ir.Expr | None:
         if value.type not in TYPES:
@@ -199,40 +189,28 @@ class Integers:
         return self.value_of(value.type, self.sum_of(value).plus(Sum(offset))) if offset else value
 
     def scaled(self, value: ir.Expr, times: int) -> ir.Expr:
-        return self.value_of(value.type, Sum().plus(self.sum_of(value), times))
+        return self.value_of(value.type, self.sum_of(value).times(times))
 
     def multiply(self, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-        if isinstance(a, ir.Const):
-            return self.scaled(b, a.value)
-        if isinstance(b, ir.Const):
-            return self.scaled(a, b.value)
-        products = [x * y for x in self.bounds(a) for y in self.bounds(b)]
-        factor = self.factor(a) * self.factor(b)
-        return self.opaque("mul", a.type, [a, b], factor, (min(products), max(products)))
+        total = integers.sum_of("mul", self.sum_of(a), self.sum_of(b))
+        return self.value_of(a.type, total) if total else self.opaque("mul", [a, b])
 
     def cast(self, value: ir.Expr, type: Type) -> ir.Expr:
         if isinstance(value, ir.Const):
             return self.constant(type, value.value)
         base, rest = self.split(value, self.grain(value))
-        whole = self.opaque("cast", type, [base], self.factor(base), self.bounds(base))
+        whole = self._computed("cast", type, [base], self.factor(base), self.bounds(base))
         return self.shifted(whole, rest)
 
     def extremum(self, op: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
         first, second = self.bounds(a), self.bounds(b)
         if first[1] <= second[0] or second[1] <= first[0]:
             return a if (first[1] <= second[0]) == (op == "min") else b
-        pick = min if op == "min" else max
-        bounds = (pick(first[0], second[0]), pick(first[1], second[1]))
-        return self.opaque(op, a.type, [a, b], min(self.factor(a), self.factor(b)), bounds)
-
-    def select(self, condition: ir.Expr, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-        ends = self.bounds(a) + self.bounds(b)
-        var = self.emitter.compute("select", a.type, [condition, a, b])
-        return self.describe(var, min(self.factor(a), self.factor(b)), (min(ends), max(ends)))
+        return self.opaque(op, [a, b])
 
     def other(self, op: str, type: Type, args: list[ir.Expr]) -> ir.Expr:
         """An op on integers, of whose result only a factor is known."""
-        factor = factor_of(op, [self.sum_of(arg) for arg in args]) if op != "rshift" else 1
+        factor = integers.factor_of(op, [self.sum_of(arg) for arg in args])
         return self.describe(self.emitter.compute(op, type, args), factor)
 
     def less(self, a: ir.Expr, b: ir.Expr) -> ir.Expr:
@@ -246,10 +224,8 @@ class Integers:
 
     def _ordered(self, a: ir.Expr, b: ir.Expr) -> ir.Expr | None:
         """Whether `a < b`, if their ranges decide that."""
-        first, second = self.bounds(a), self.bounds(b)
-        if first[1] < second[0]:
-            return self.emitter.true
-        return self.emitter.false if a is b or first[0] >= second[1] else None
+        known = False if a is b else integers.is_less(self.bounds(a), self.bounds(b))
+        return None if known is None else self.emitter.constant(BOOL, known)
 
     def equal(self, a: ir.Expr, b: ir.Expr) -> ir.Expr:
         grain = min(self.grain(a), self.grain(b))
