@@ -7,7 +7,6 @@ installation once per process, trusts its cache files, and discards ptxas's log.
 from __future__ import annotations
 
 import functools
-import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -28,9 +27,6 @@ from tirx_triton.ir.options import Options
 _LLVM_STAND_INS = {107: 100}
 _PTX_OF_CUDA_12_9 = 88
 _NOTHING = f'module attributes {{llvm.target_triple = "{versions.TRIPLE}"}} {{}}'
-# CUDA C++ declares these as external, but they are linked into the same PTX.
-_EXTERNAL_NVSHMEM = re.compile(r"\.extern (?=\.func\s+(\([^()]*\)\s*)?nvshmem)")
-_INLINE_PTX = re.compile(r"(?s)(// begin inline asm.*?// end inline asm)")
 
 
 def _assembler(options: Options) -> Any:
@@ -56,22 +52,6 @@ def _link(module: Any, llvm_ir: str) -> None:
             llvm.link_extern_libs(module, [path])
         except ValueError as error:
             raise parsing.unexpected("LLVM cannot read the result") from error
-
-
-def _keep_half_denormals(ptx: str) -> str:
-    """LLVM flushes 16-bit floats with float32, even where PTX has no such form.
-
-    Our own 16-bit code is inline PTX; a callee's is not.
-    """
-    pieces = _INLINE_PTX.split(ptx)
-    pieces[::2] = ["\n".join(map(_unflushed, piece.split("\n"))) for piece in pieces[::2]]
-    return "".join(pieces)
-
-
-def _unflushed(line: str) -> str:
-    opcode = line.split()[0] if ".ftz." in line else ""
-    must_flush = opcode.startswith("ex2.")  # of bfloat16
-    return line.replace(".ftz", "", 1) if "f16" in opcode and not must_flush else line
 
 
 class Compiler:
@@ -216,8 +196,7 @@ class Compiler:
         """`prelude` holds PTX declarations that inline PTX refers to."""
         text = versions.to_ptx(llvm_ir, self._processor, self._features, self.options.fmad)
         if self.options.ftz and "f16" in text:
-            text = _keep_half_denormals(text)
-        prelude = _EXTERNAL_NVSHMEM.sub("", prelude)
+            text = ptx_text.keep_half_denormals(text)
         return ptx_text.finish(text, self.ptx_version, self.options.arch, prelude)
 
 

@@ -1,16 +1,16 @@
-"""Makes the PTX from LLVM ready for ptxas."""
+"""Makes LLVM's PTX ready for ptxas. Every kernel passes here, so it searches, and never parses."""
 
 from __future__ import annotations
 
-import codecs
 import os
 import re
 
 from tirx_triton.errors import CompileError
+from tirx_triton.ptx.syntax import source_files
 
 _HEADER = re.compile(r"(?m)^\.version .*\n\.target .*\n\.address_size 64\n")
 _FILE_NAME = re.compile(r"(?m)^\t\.file\s.*")
-_FILE = re.compile(r'(?m)^\s*\.file\s+(\d+)\s+"((?:[^"\\]|\\.)*)"')
+_INLINE_PTX = re.compile(r"(?s)(// begin inline asm.*?// end inline asm)")
 _ESCAPE = re.compile(r"\\(.)")
 # ptxas 12 takes the negation of an int16 never to wrap, so -(-32768) widens to +32768. To it, any
 # subtraction from what proves to be zero is a negation. It gets these other spellings right.
@@ -39,12 +39,20 @@ def finish(ptx: str, version: int, arch: str, prelude: str) -> str:
     return ptx[: header.start()] + directives + prelude + code
 
 
-def source_files(ptx: str) -> dict[str, str]:
-    """The number of each `.file` -> its path."""
-    return {
-        number: os.fsdecode(codecs.decode(escaped, "unicode_escape").encode("latin-1"))
-        for number, escaped in _FILE.findall(ptx)
-    }
+def keep_half_denormals(ptx: str) -> str:
+    """LLVM flushes 16-bit floats with float32, even where PTX has no such form.
+
+    Our own 16-bit code is inline PTX; a callee's is not.
+    """
+    pieces = _INLINE_PTX.split(ptx)
+    pieces[::2] = ["\n".join(map(_unflushed, piece.split("\n"))) for piece in pieces[::2]]
+    return "".join(pieces)
+
+
+def _unflushed(line: str) -> str:
+    opcode = line.split()[0] if ".ftz." in line else ""
+    must_flush = opcode.startswith("ex2.")  # of bfloat16
+    return line.replace(".ftz", "", 1) if "f16" in opcode and not must_flush else line
 
 
 def _in_octal(escape: re.Match[str]) -> str:

@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tirx_triton.backend import knobs, ptx_text, versions
+from tirx_triton.backend import knobs, versions
 from tirx_triton.backend.binary import Resources
 from tirx_triton.errors import CompileError, Diagnostic, Location
 from tirx_triton.ir.options import Options
+from tirx_triton.ptx.syntax import source_of
 
 _FAULT = re.compile(r"(?m)^ptxas\S* (?:.*, line (\d+); )?(?:error|fatal) *: (.*)")
 _NOTE = re.compile(r"(?m)^ptxas\S* (?:.*, line (\d+); )?(warning|info) *: (.*)")
 _PERFORMANCE_LOSS = re.compile(r"\(C\d+\) |Potential Performance Loss")
-_LOC = re.compile(r"\s*\.loc\s+(\d+) (\d+) (\d+)")
 
 
 class Assembled(NamedTuple):
@@ -45,14 +45,6 @@ def assemble(ptxas: str, ptx: str, options: Options, kernel: Location | None) ->
         for message, location in dict.fromkeys(_warnings(done.stderr, ptx, resources))
     ]
     return Assembled(cubin, resources, warnings)
-
-
-def source_of(ptx: str, line: int) -> Location | None:
-    """The TIRx source of a line of PTX, counted from 1."""
-    for text in reversed(ptx.split("\n", line)[:line]):
-        if (loc := _LOC.match(text)) and loc[2] != "0":
-            return Location(ptx_text.source_files(ptx)[loc[1]], int(loc[2]), int(loc[3]))
-    return None
 
 
 def _error(log: str, status: int, ptx: str, options: Options) -> CompileError:

@@ -11,25 +11,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tirx_triton import ir
-from tirx_triton.conversion import ptx_module
-from tirx_triton.conversion.ptx_module import IDENTIFIER
+from tirx_triton.conversion.inlining import flattened
 from tirx_triton.errors import CompileError
 from tirx_triton.ir.arch import MOST_STATIC_SHARED_BYTES, SWIZZLE_PERIOD, WARP
 from tirx_triton.ir.types import TENSOR_MAP, Type
+from tirx_triton.ptx.operands import Name, names_in, parse_call, parse_operands
+from tirx_triton.ptx.scalars import align_up, width
+from tirx_triton.ptx.syntax import (
+    NAME,
+    Declaration,
+    Item,
+    Source,
+    Statement,
+    Variable,
+    lay_out,
+    printed,
+    returning_to,
+)
 
 RESULT = "%tirx_result"
 _SHARED = "tirx_shared"
 _ANCHOR_BYTES = 16
 _SYSTEM_CALLS = {"vprintf", "__assertfail"}  # Triton can be made to declare these
-_UNDEFINED = re.compile(r"// implicit-def: (%([a-z]+)\d+)")
-_PARAM_LOAD = re.compile(
-    r"ld\.param(?:::entry)?(?:\.v\d)?\.([busf])(\d+) \{?([^}]*)\}?, \[([\w$]+)(?:\+(\d+))?\];"
-)
-_FAMILY = re.compile(r"\.reg\s+\.(\w+)\s+%([a-z]+)<")
-_SHARED_VARIABLE = re.compile(
-    r"(?:\.(?:extern|visible|weak) )*\.shared (?:\.align (\d+) )?\.[a-z]+(\d+) [\w$]+(.*);"
-)
-_WITH_OFFSET = re.compile(rf"({IDENTIFIER.pattern})(?: ?\+ ?(-?\d+)\b)?")
+_UNDEFINED = re.compile(r"// implicit-def: (%[a-z]+\d+)")
+_WITH_OFFSET = re.compile(rf"({NAME.pattern})(?: ?\+ ?(-?\d+)\b)?")
 _THREAD_REGISTER = re.compile(r"%(n?tid)\b(?:\.([xyz]))?")
 
 
@@ -52,82 +57,107 @@ def warp_count(block: ir.Dim3) -> int:
 def of_kernel(kernel: ir.Kernel, ptx: str, dynamic_shared_bytes: int) -> InlinePtx:
     """All of a kernel, which ends its thread. Tensor map number n is named TENSOR_MAP_n_."""
     assert kernel.block is not None
-    head, body = _bound(kernel, ptx)
-    body, shared_bytes = _place_shared(body, dynamic_shared_bytes)
+    head, items = _bound(kernel, ptx)
+    system_calls = _system_calls(items)
+    body, shared_bytes = _place_shared(items, dynamic_shared_bytes)
     body = [piece.replace("%dynamic_smem_size", str(dynamic_shared_bytes)) for piece in body]
     head += _launch_checks(kernel, kernel.block)
     if kernel.block != (warp_count(kernel.block) * WARP, 1, 1):
         head += _thread_indices(kernel.block)
         body = [_THREAD_REGISTER.sub(_emulated_register, piece) for piece in body]
     lines = _lines(head, body, ["mov.b32 $0, 0;"])
-    return InlinePtx(lines, _system_calls(body), shared_bytes)
+    return InlinePtx(lines, system_calls, shared_bytes)
 
 
 def of_element(kernel: ir.Kernel, ptx: str, result: Type) -> InlinePtx:
     """A kernel that leaves a value in RESULT, as code that gives the value and goes on."""
-    head, body = _bound(kernel, ptx)
-    if any(_SHARED_VARIABLE.fullmatch(piece) for piece in body):
+    head, items = _bound(kernel, ptx)
+    if _shared_variables(items):
         raise CompileError("a function that runs on each element cannot have shared memory")
-    if _system_calls(body):
+    if _system_calls(items):
         raise CompileError(
             "a function that runs on each element cannot print or assert; "
             "use tl.device_print or tl.device_assert in the kernel that calls it"
         )
     bits = operand_bits(result)
     head.append(f".reg .b{bits} {RESULT};")
-    body = ptx_module.returning_to("tirx_end", body)
+    body = list(map(str, returning_to("tirx_end", items)))
     return InlinePtx(_lines(head, body, [f"mov.b{bits} $0, {RESULT};"]), set())
 
 
-def _bound(kernel: ir.Kernel, ptx: str) -> tuple[list[str], list[str]]:
+def _bound(kernel: ir.Kernel, ptx: str) -> tuple[list[str], list[Item]]:
     """Statements that take the operands, and one body that reads them in place of parameters."""
-    families = {family: kind for kind, family in _FAMILY.findall(ptx)}
     if "wgmma" in ptx:
         # Triton 3.6 to 3.8 give Hopper a ptxas that serialises wgmma on an undefined accumulator.
-        ptx = _UNDEFINED.sub(lambda found: f"mov.{families[found[2]]} {found[1]}, 0;", ptx)
-    module = ptx_module.parse(ptx)
+        ptx = _UNDEFINED.sub(r"undefined \1;", ptx)
+    source = Source(ptx, lenient=True)
+    (entry,) = (function for function in source.functions.values() if function.is_entry)
+    names = [param.name for param in entry.params]
     head: list[str] = []
     operands: dict[str, tuple[str, int]] = {}
     maps: dict[str, str] = {}
-    for param, name in zip(kernel.params, module.entry.params, strict=False):
+    for param, name in zip(kernel.params, names, strict=False):
         if param.type is TENSOR_MAP:
             maps[name] = f"TENSOR_MAP_{len(maps)}_"
             continue
         register, bits = operands[name] = _operand(kernel, param), operand_bits(param.type)
         head += [f".reg .b{bits} {register};", f"mov.b{bits} {register}, ${len(operands)};"]
-    body = [_as_moves(piece, operands, families) for piece in ptx_module.flattened(module)]
-    body = [ptx_module.renamed(piece, maps) for piece in body]
-    used = {name for piece in body for name in IDENTIFIER.findall(piece)}
-    if left := used & {*module.entry.params, *module.functions}:
+    body = [_rewritten(item, operands, maps) for item in flattened(source, entry)]
+    used = set(NAME.findall(printed(body)))
+    if left := used & {*names, *source.functions}:
         raise CompileError(f"the kernel takes the address of {min(left)}, which Triton cannot give")
-    used.update(*map(IDENTIFIER.findall, (d.partition("=")[2] for d in module.variables.values())))
-    variables = [_scoped(name, text) for name, text in module.variables.items() if name in used]
-    return head, variables + body
+    variables = [item for item in source.items if isinstance(item, Declaration)]
+    used.update(*(NAME.findall(item.text.partition("=")[2]) for item in variables))
+    return head, [_scoped(item) for item in variables if item.variables[0].name in used] + body
 
 
 def _operand(kernel: ir.Kernel, param: ir.Var) -> str:
     return f"%tirx_argument{kernel.params.index(param)}"
 
 
-def _scoped(name: str, declaration: str) -> str:
+def _scoped(declaration: Declaration) -> Item:
     """A module's variable as one of a function."""
-    if _SHARED_VARIABLE.fullmatch(declaration):
-        return declaration
-    if declaration.startswith(".extern") or name.startswith("nvshmem"):
+    name = declaration.variables[0].name
+    if declaration.space != "shared" and (declaration.is_external or name.startswith("nvshmem")):
         raise CompileError(f"the kernel uses {name}, which Triton would not set up when loading it")
-    return re.sub(r"^\.(visible|weak) ", "", declaration)
+    declaration.make_private()
+    return declaration
 
 
-def _as_moves(piece: str, operands: dict[str, tuple[str, int]], families: dict[str, str]) -> str:
+def _rewritten(item: Item, operands: dict[str, tuple[str, int]], maps: dict[str, str]) -> Item:
+    if not isinstance(item, Statement):
+        return item
+    if item.opcode == "undefined":
+        name = item.operands.strip()
+        return Item(text=f" mov.{_kind(item, name)} {name}, 0;")
+    if item.opcode.startswith("ld.param"):
+        *targets, address = names_in(*parse_operands(item.operands))
+        if address.name in operands:
+            return Item(
+                text=f" {_as_moves(item, targets, address.offset, *operands[address.name])}"
+            )
+    text = NAME.sub(lambda name: maps.get(name[0], name[0]), item.text) if maps else item.text
+    return item if text == item.text else Item(text=text)
+
+
+def _kind(statement: Statement, register: str) -> str:
+    variable = statement.scope.variable(register)
+    if variable is None:
+        raise CompileError(f"cannot convert `{statement}`, in which {register} is not declared")
+    return variable.kind
+
+
+def _as_moves(
+    load: Statement, targets: list[Name], offset: int, source: str, source_bits: int
+) -> str:
     """LLVM may load any part of a parameter, or all of it as a vector, into wider registers."""
-    load = _PARAM_LOAD.fullmatch(piece)
-    if load is None or load[4] not in operands:
-        return piece
-    sign, bits = "s" if load[1] == "s" else "u", int(load[2])
-    source, source_bits = operands[load[4]]
+    kind = load.opcode.rpartition(".")[2]
+    sign, bits = "s" if kind[0] == "s" else "u", width(kind)
     moves = []
-    for lane, (target, family) in enumerate(re.findall(r"(%([a-z]+)\d+)", load[3])):
-        target_bits, shift = int(families[family][1:]), 8 * int(load[5] or 0) + lane * bits
+    for lane, target in enumerate(each.name for each in targets):
+        if target == "_":
+            continue
+        target_bits, shift = width(_kind(load, target)), 8 * offset + lane * bits
         conversion = f"cvt.{sign}{target_bits}.{sign}{bits} {target}"
         if bits == source_bits == target_bits:
             moves.append(f"mov.b{bits} {target}, {source};")
@@ -139,32 +169,34 @@ def _as_moves(piece: str, operands: dict[str, tuple[str, int]], families: dict[s
     return " ".join(moves)
 
 
-def _system_calls(body: list[str]) -> set[str]:
-    called = ptx_module.callees(body)
+def _system_calls(body: list[Item]) -> set[str]:
+    calls = (item for item in body if isinstance(item, Statement) and item.name == "call")
+    called = {parse_call(call.operands).callee for call in calls}
     if others := called - _SYSTEM_CALLS:
         raise CompileError(f"the kernel calls {min(others)}, which inline PTX cannot declare")
     return called
 
 
-def _place_shared(body: list[str], dynamic_bytes: int) -> tuple[list[str], int]:
+def _shared_variables(body: list[Item]) -> list[Variable]:
+    declarations = (item for item in body if isinstance(item, Declaration))
+    return [v for item in declarations for v in item.variables if v.space == "shared"]
+
+
+def _place_shared(body: list[Item], dynamic_bytes: int) -> tuple[list[str], int]:
     """The body, and how much dynamic shared memory it must be launched with.
 
     Only a module can name dynamic shared memory. But that follows the static, so one small static
     variable can stand for the start of both.
     """
-    declarations = {p: found for p in body if (found := _SHARED_VARIABLE.fullmatch(p))}
-    offsets, end = {}, 0
-    external = [piece for piece in declarations if piece.startswith(".extern")]
-    for piece, found in declarations.items():
-        if piece not in external:
-            element = int(found[2]) // 8
-            start = offsets[ptx_module.declared_name(piece)] = end + -end % int(found[1] or element)
-            end = start + element * math.prod(map(int, re.findall(r"\d+", found[3])))
-    is_repeated = sum(piece in declarations for piece in body) > len(declarations)  # by inlining
+    declared = _shared_variables(body)
+    variables = {variable.name: variable for variable in declared}.values()
+    static, end = lay_out(variable for variable in variables if variable.count)
+    external = [variable for variable in variables if not variable.count]
+    is_repeated = len(declared) > len(variables)  # by inlining
     if not (dynamic_bytes or external or is_repeated or end > MOST_STATIC_SHARED_BYTES):
-        return [re.sub(r"^\.(visible|weak) ", "", piece) for piece in body], 0
-    end += -end % max([_ANCHOR_BYTES, *(int(declarations[piece][1] or 1) for piece in external)])
-    offsets |= dict.fromkeys(map(ptx_module.declared_name, external), end)
+        return list(map(str, body)), 0
+    end = align_up(end, max([_ANCHOR_BYTES, *(variable.alignment for variable in external)]))
+    offsets = {variable.name: static.get(variable, end) for variable in variables}
 
     def placed(use: re.Match[str]) -> str:
         if use[1] not in offsets:
@@ -173,7 +205,7 @@ def _place_shared(body: list[str], dynamic_bytes: int) -> tuple[list[str], int]:
         return f"{_SHARED}+{offset}" if offset else _SHARED
 
     anchor = f".shared .align {SWIZZLE_PERIOD} .b8 {_SHARED}[{_ANCHOR_BYTES}];"
-    rest = [_WITH_OFFSET.sub(placed, piece) for piece in body if piece not in declarations]
+    rest = [_WITH_OFFSET.sub(placed, str(item)) for item in body if not _shared_variables([item])]
     return [anchor, *rest], max(end + dynamic_bytes - _ANCHOR_BYTES, 0)
 
 

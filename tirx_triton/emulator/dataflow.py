@@ -1,31 +1,24 @@
 """Which registers each step reads and writes, as far as its text shows."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 
-from .program import Program, Step
+from tirx_triton.ptx import opcodes
+from tirx_triton.ptx.operands import split_operands
+from tirx_triton.ptx.syntax import NAME
 
-_NAME = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*")
-_FIRST_OPERAND = re.compile(r"\s*(\{[^}]*\}|\([^)]*\)|[^,]*)(.*)", re.DOTALL)
-# These start with a register that they only read. Other such instructions start with an address.
-_NO_RESULT = ("bra", "brx", "nanosleep", "tcgen05.dealloc", "bar.", "barrier.")
+from .program import Program, Step
 
 
 def _halves(step: Step) -> tuple[str, str]:
     """The text of a step's results, and of its sources."""
-    opcode, operands = step.statement.opcode, step.statement.operands
-    match = _FIRST_OPERAND.match(operands)
-    if not match or "[" in match[1] or (opcode.startswith(_NO_RESULT) and ".red" not in opcode):
-        return "", operands
-    if opcode.startswith("tcgen05.ld.red"):
-        extremum, _, rest = match[2].lstrip(", \t\n").partition(",")
-        return f"{match[1]}, {extremum}", rest
-    return match[1], match[2]
+    operands = split_operands(step.statement.operands)
+    count = opcodes.of(step.statement.opcode).results if operands and "[" not in operands[0] else 0
+    return " ".join(operands[:count]), " ".join(operands[count:])
 
 
 def registers_in(program: Program, step: Step, text: str) -> list[int]:
-    numbers = (program.register(step, name) for name in _NAME.findall(text))
+    numbers = (program.register(step, name) for name in NAME.findall(text))
     return [number for number in numbers if number is not None]
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from tirx_triton.ptx.operands import Group, Literal, Name, Operand, parse_operand, parse_operands
+from tirx_triton.ptx.operands import Group, Literal, Name, Operand, parse_operands
 from tirx_triton.ptx.scalars import DTYPES, Array, bits_dtype
 
 from .errors import Fault, unmodelled
@@ -284,7 +284,7 @@ def decode(program: Program, step: Step) -> Action:
         negated = statement.guard.startswith("!") != step.inverted
         step.guard = instruction.reader(Name(statement.guard.lstrip("! \t"), 0, negated), "pred")
     if step.case is not None:
-        index = instruction.reader(parse_operand(statement.operands.split(",")[0].strip()), "u32")
+        index = instruction.reader(parse_operands(statement.operands)[0], "u32")
         guard = step.guard or instruction.reader(Literal(1), "pred")
         step.guard = lambda threads: threads.spread(guard(threads) & (index(threads) == step.case))
     if step.target:

@@ -19,14 +19,14 @@ from tirx_triton.ir.arch import (
 from tirx_triton.ptx.errors import Unreadable
 from tirx_triton.ptx.operands import Literal, Name, parse_operand
 from tirx_triton.ptx.scalars import DTYPES
-from tirx_triton.ptx.syntax import Function, Source, Variable
+from tirx_triton.ptx.syntax import Function, Source, Variable, lay_out
 
 from . import ram
 from .bounds import Bounds
 from .errors import Fault
 from .memory import Memory, Region
 from .observer import Observer
-from .program import Program, Symbol, lay_out
+from .program import Program, Symbol
 from .scheduler import Scheduler
 from .spaces import WINDOWS
 from .wave import Dim3, Launch, Wave

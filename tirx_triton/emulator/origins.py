@@ -7,6 +7,8 @@ next to it. An address of unknown origin, such as one loaded from a table, may b
 import re
 from collections import defaultdict
 
+from tirx_triton.ptx.operands import split_operands
+
 from .dataflow import definitions, registers_in
 from .program import Program, Step
 
@@ -52,8 +54,7 @@ class Origins:
         return self._accesses[step]
 
     def _result(self, step: Step) -> Origin:
-        opcode = step.statement.opcode
-        name = opcode.partition(".")[0]
+        opcode, name = step.statement.opcode, step.statement.name
         if opcode.startswith("ld.param"):
             return self._parameter(step)
         if name not in (*_COPIES, *_SUMS, *_SCALINGS) or "{" in step.statement.operands:
@@ -75,8 +76,8 @@ class Origins:
 
     def _registers(self, step: Step) -> list[int | None]:
         if step not in self._operands:
-            names = step.statement.operands.split(",")
-            self._operands[step] = [self._program.register(step, name.strip()) for name in names]
+            names = split_operands(step.statement.operands)
+            self._operands[step] = [self._program.register(step, name) for name in names]
         return self._operands[step]
 
     def _parameter(self, step: Step) -> Origin:

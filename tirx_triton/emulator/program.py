@@ -1,7 +1,7 @@
 """Links an entry into one list of steps: calls are inlined, and variables get their addresses."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -9,9 +9,9 @@ import numpy as np
 
 from tirx_triton.errors import EmulationError
 from tirx_triton.ir.arch import RESERVED_SHARED_BYTES
-from tirx_triton.ptx.operands import Group, Name, parse_operands
+from tirx_triton.ptx.operands import parse_call, split_operands
 from tirx_triton.ptx.scalars import DTYPES, Array, align_up, bits_dtype
-from tirx_triton.ptx.syntax import Function, Scope, Source, Statement, Variable
+from tirx_triton.ptx.syntax import NAME, Function, Scope, Source, Statement, Variable, lay_out
 
 if TYPE_CHECKING:
     from .origins import Origins
@@ -49,15 +49,6 @@ class Step:
     # Filled in when the step first runs.
     guard: "Callable[[Threads], Array] | None" = None
     action: Action | None = None
-
-
-def lay_out(variables: Iterable[Variable], start: int = 0) -> tuple[dict[Variable, int], int]:
-    """Offsets for variables placed in order from `start`, and where the last one ends."""
-    offsets = {}
-    for variable in variables:
-        offsets[variable] = align_up(start, variable.alignment)
-        start = offsets[variable] + variable.nbytes
-    return offsets, start
 
 
 class Program:
@@ -123,7 +114,7 @@ class Program:
             if opcode == "bra":
                 branch(statement, scope.label(statement.operands.strip()))
             elif opcode == "brx.idx":
-                table = scope.branch_table(statement.operands.split(",")[1].strip())
+                table = scope.branch_table(split_operands(statement.operands)[1])
                 for case, label in enumerate(table):
                     branch(statement, scope.label(label), case=case)
                 self.steps.append(Step(statement, frame))
@@ -146,17 +137,19 @@ class Program:
 
     def _callee(self, call: Statement, frame: Frame) -> Frame | None:
         """The frame for a call that can be inlined. The `call` rule deals with the others."""
-        operands = parse_operands(call.operands)
-        function = self.source.functions.get(next(o.name for o in operands if isinstance(o, Name)))
+        results, name, args = parse_call(call.operands)
+        function = self.source.functions.get(name)
         active: Frame | None = frame
         while active and active.function is not function:
             active = active.caller
         if function is None or active:
             return None
-        actuals = [item for o in operands if isinstance(o, Group) for item in o.items]
         symbols = {}
-        for formal, actual in zip(function.results + function.params, actuals, strict=False):
-            symbol = isinstance(actual, Name) and self.symbol(frame, call.scope, actual.name)
+        formals, actuals = function.results + function.params, results + args
+        if len(formals) != len(actuals):  # Some are constants.
+            return None
+        for formal, actual in zip(formals, actuals, strict=True):
+            symbol = self.symbol(frame, call.scope, actual.name)
             if not symbol or formal.space != "param":
                 return None
             symbols[formal] = symbol
@@ -205,7 +198,7 @@ class Program:
                 names = step.statement.operands.partition("}")[0]
                 if (names, step.frame) not in seen:
                     seen.add((names, step.frame))
-                    for name in re.findall(r"[\w$%]+", names):
+                    for name in NAME.findall(names):
                         if (number := self.register(step, name)) is not None:
                             indices.setdefault(number, len(indices))
         return indices

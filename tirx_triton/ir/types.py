@@ -197,6 +197,13 @@ def _float_format(type: Type) -> FloatFormat:
     return FloatFormat(int(info.nmant), int(info.minexp), int(info.maxexp), float(info.max), nan)
 
 
+def saturated_width(source: Type, target: Type) -> int:
+    """The width at which stock's cast saturates. What is left wraps into a narrower target."""
+    # A vector of float16 does saturate at 8 bits.
+    through_int = source.bits >= 32 or (source is FLOAT16 and target.bits <= 8)
+    return max(target.bits, 32 if through_int else 8)
+
+
 def tensor_map_data_type(type: Type, forced: int | None) -> int:
     """The CUtensorMapDataType of a map of `type`, whose `force_cu_dtype` is `forced`."""
     if type.lanes != 1:

@@ -29,16 +29,6 @@ def of_float(b: Builder, value: Value) -> Value:
     return opaque(b, b.bitcast(value, t.like(value.type, t.integer(t.bits(value.type)))))
 
 
-def _memory_of(definitions: Definitions, pointer: ir.Expr) -> ir.Expr:
-    """The allocation or parameter that a view lies in, as far as that can be seen."""
-    match origin := definitions.origin(pointer):
-        case ir.Call(op="address_of", args=[ir.Load(tensor=tensor)]):
-            return _memory_of(definitions, tensor)
-        case ir.Call(op="ptr_byte_offset" | "handle_add_byte_offset", args=[base, _]):
-            return _memory_of(definitions, base)
-    return origin
-
-
 class _FloatMemory(dict[ir.Function, set[ir.Expr]]):
     """For each function, the memory that some tensor of it takes for floats."""
 
@@ -47,7 +37,7 @@ class _FloatMemory(dict[ir.Function, set[ir.Expr]]):
         definitions = Definitions(statements)
         allocated = (node.tensor for node in statements if isinstance(node, ir.Allocate))
         self[function] = {
-            _memory_of(definitions, tensor)
+            definitions.base(tensor)
             for tensor in (*function.params, *definitions.values, *allocated)
             if isinstance(tensor, ir.Tensor) and tensor.dtype.kind is Kind.FLOAT
         }
@@ -59,7 +49,7 @@ def loaded(ctx: Context, load: ir.Load, value: Value) -> Value:
     if not (load.type.is_integer and load.type.bits in _FLOAT_WIDTHS):
         return value
     floats = ctx.state(_FloatMemory)[ctx.function]
-    return opaque(ctx.b, value) if _memory_of(ctx.definitions, load.tensor) in floats else value
+    return opaque(ctx.b, value) if ctx.definitions.base(load.tensor) in floats else value
 
 
 def reinterpreted(b: Builder, value: Value, source: Type, target: Type) -> Value:

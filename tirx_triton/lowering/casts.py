@@ -8,7 +8,17 @@ import numpy as np
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
-from tirx_triton.ir.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, UINT64, Kind, Type
+from tirx_triton.ir.types import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    FLOAT64,
+    INT32,
+    UINT64,
+    Kind,
+    Type,
+    saturated_width,
+)
 from tirx_triton.lowering import bits, minifloats, storage
 from tirx_triton.lowering.context import Context, node_rule, register_type, rule
 from tirx_triton.ttgir import Builder, Global, Value
@@ -77,18 +87,11 @@ def _between_floats(ctx: Context, value: Value, source: Type, target: Type) -> V
     return ctx.b.cast("fpext" if target.bits > source.bits else "fptrunc", value, type)
 
 
-def _saturated_width(source: Type, target: Type) -> int:
-    """The width at which stock's cast saturates. What is left wraps into a narrower target."""
-    # A vector of float16 does saturate at 8 bits.
-    through_int = source.bits >= 32 or (source is FLOAT16 and target.bits <= 8)
-    return max(target.bits, 32 if through_int else 8)
-
-
 def _float_to_integer(ctx: Context, value: Value, source: Type, target: Type) -> Value:
     """This is PTX, because LLVM's own conversion is poison where the number does not fit."""
     if target.bits > 64:
         raise CompileError(f"a float cannot be converted to {target}")
-    b, width = ctx.b, _saturated_width(source, target)
+    b, width = ctx.b, saturated_width(source, target)
     if source.scalar not in (FLOAT16, FLOAT64):
         value = convert(ctx, value, source, FLOAT32.vector(source.lanes))
     lane = t.element(value.type)

@@ -16,6 +16,7 @@ from tirx_triton.errors import CompileError, Location
 from tirx_triton.ir.options import Options
 from tirx_triton.lowering import cuda_headers
 from tirx_triton.ptx import effects
+from tirx_triton.ptx.syntax import Declaration, Function, Item, Source, printed, returning_to
 from tirx_triton.ttgir import Module, Op, Value
 
 OPERAND = "tirx_operand_"  # followed by its number, this stands for `$n` in a wrapper
@@ -46,14 +47,6 @@ _HEADERS = {
     "cooperative_groups.h": "cooperative_groups",
     "math_constants.h": "CUDART_",
 }
-_WRAPPER = re.compile(
-    r"(?ms)^\.visible \.func (tirx_call_\d+)\(\s*\)\s*\{$(.*?)^\}\n\s*(?=^[./]|^\t//|\Z)"
-)
-_HEADER_LINES = re.compile(
-    r"(?m)^(\.version|\.target|\.address_size|\s*\.file\b|\s*\.loc\b|\s*//).*\n"
-)
-_SHARED_ARRAY = re.compile(r"(?m)^\s*(\.shared .*;\n)")
-_REGISTER_FAMILY = re.compile(r"\.reg \.\w+\s+%([A-Za-z]+)<")
 _INSTALL = "install NVRTC and the CUDA headers, for example as this package's nvrtc extra"
 
 
@@ -92,23 +85,29 @@ class Unit:
         if not self._wrappers:
             return
         self._pin_what_is_addressed(module)
-        ptx = self._compile(options)
-        bodies = {match[1]: match[2] for match in _WRAPPER.finditer(ptx)}
-        entries = {
-            each.name: ({f"{OPERAND}{k}": n for n, k in enumerate(each.inputs)}, each.pointers)
-            for each in self._wrappers.values()
-        }
-        uses = effects.of_functions(ptx, entries)
+        source, arrays = Source(self._compile(options), lenient=True), list[Item]()
         for wrapper in self._wrappers.values():
+            function = source.functions.get(wrapper.name)
+            if function is None or str(function.body[-1]) != "}":
+                raise CompileError("the inline PTX of this CUDA C++ is malformed", wrapper.loc)
+            inputs = {f"{OPERAND}{operand}": n for n, operand in enumerate(wrapper.inputs)}
+            uses = effects.of_function(source, wrapper.name, inputs, wrapper.pointers)
             for listener in wrapper.listeners:
-                listener(uses[wrapper.name])
-            template = _as_template(_SHARED_ARRAY.sub("", bodies[wrapper.name]))
+                listener(uses)
+            # NVRTC declares a `__shared__` array inside its only user, which may have many copies.
+            own = [item for item in function.body if _is_shared_array(source, item)]
+            template = _as_template([item for item in function.body[1:-1] if item not in own])
             for op in wrapper.ops:
                 op.attributes["template"] = template
-        # NVRTC declares a `__shared__` array inside its only user, which may have many copies.
-        arrays = [array for body in bodies.values() for array in _SHARED_ARRAY.findall(body)]
-        rest = "".join(arrays) + _HEADER_LINES.sub("", _WRAPPER.sub("", ptx))
-        module.prelude = re.sub(r"(?m)^\.(visible|weak) (?=\.func)", "", rest)
+            arrays += own
+            source.items.remove(function)
+        for item in source.items:
+            # CUDA C++ declares NVSHMEM's functions as external, but they are linked into this PTX.
+            if isinstance(item, Function) and (
+                item.name.startswith("nvshmem") or not item.is_external
+            ):
+                item.make_private()
+        module.prelude = f"{printed(arrays + source.items)}\n"
 
     def _pin_what_is_addressed(self, module: Module) -> None:
         """A copy would hide a tensor from whoever else has its address."""
@@ -149,17 +148,25 @@ class Unit:
         raise CompileError(f"NVRTC could not compile the CUDA C++ of this call:\n{output}", loc)
 
 
-def _as_template(body: str) -> str:
+def _is_shared_array(source: Source, item: Item) -> bool:
+    return (
+        isinstance(item, Declaration)
+        and item.space == "shared"
+        and item.scope.parent is source.scope
+    )
+
+
+def _as_template(items: list[Item]) -> str:
     """A function's PTX as a block that can stand anywhere, among LLVM's own registers."""
     # On one line, because the LLVM of Triton 3.9 puts a `.loc` before each line of an asm.
-    body = " ".join(re.sub("//.*", "", _HEADER_LINES.sub("", body)).split()).replace("$", "$$")
-    if families := "|".join(set(_REGISTER_FAMILY.findall(body))):
+    body = " ".join(printed(returning_to("cuda_return", items)).split()).replace("$", "$$")
+    declared = (v for item in items if isinstance(item, Declaration) for v in item.variables)
+    if families := "|".join({v.name[1:] for v in declared if v.family_size and v.name[0] == "%"}):
         body = re.sub(rf"%({families})(?=[\d<])", r"%cuda_\1", body)
     body = re.sub(
         r"%(SPL?)\b|\b(__local_depot)", lambda m: f"%cuda_{m[1]}" if m[1] else f"cuda{m[2]}", body
     )
-    body = re.sub(r"\bret;", "bra cuda_return;", body)
-    return "{" + re.sub(rf"{OPERAND}(\d+)", r"$\1", body) + " cuda_return: }"
+    return "{" + re.sub(rf"{OPERAND}(\d+)", r"$\1", body) + " }"
 
 
 def _nvrtc(source: str, options: Options) -> tuple[bool, str]:

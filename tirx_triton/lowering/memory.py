@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from tirx_triton import ir
-from tirx_triton.analysis.divisibility import power_of_two_factor
+from tirx_triton.analysis.integers import power_of_two_factor
 from tirx_triton.errors import CompileError
 from tirx_triton.ir.types import BOOL, HANDLE, INT64, TENSOR_MAP, Kind, Type
 from tirx_triton.lowering import bits, indices, storage, wmma

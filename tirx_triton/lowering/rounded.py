@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tirx_triton import ir
+from tirx_triton.ir.ops import COMPARISONS
 from tirx_triton.ir.types import FLOAT32
 from tirx_triton.lowering import arithmetic
 from tirx_triton.lowering.context import Context, rule
@@ -33,7 +34,7 @@ def _negated(ctx: Context, call: ir.Call) -> Value:
     return _instruction(ctx, "neg", call)
 
 
-@rule(*(f"rounded.{op}" for op in "eq ne lt le gt ge".split()))
+@rule(*(f"rounded.{op}" for op in COMPARISONS))
 def _comparison(ctx: Context, call: ir.Call) -> Value:
     """Of float32."""
     op, type = call.op.removeprefix("rounded."), call.args[0].type

@@ -1,1 +1,1 @@
-"""PTX as text: its syntax, and what a piece of it may do."""
+"""PTX as text: its parser and printer, and what an opcode or a piece of code may do."""

@@ -6,25 +6,31 @@ instructions. A base that goes anywhere but into an address or another register 
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import operator
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Addresses, Effect
+from tirx_triton.ptx import opcodes
 from tirx_triton.ptx.errors import Unreadable
-from tirx_triton.ptx.operands import Group, Literal, Name, Operand, parse_operands
+from tirx_triton.ptx.operands import (
+    Group,
+    Literal,
+    Name,
+    Operand,
+    names_in,
+    parse_call,
+    parse_operands,
+)
 from tirx_triton.ptx.syntax import Function, Source, Statement
 
-ANYTHING = Effect.UNKNOWN | Effect.AWAITS_GRID | Effect.AWAITS_PEERS
-
+ANYTHING = opcodes.ANYTHING
 # An operand's number, or one of these.
 _Bases = frozenset[int | str]
 _NULL, _NUMBER, _STACK, _VARIABLE = "null", "number", "stack", "variable"
-_SPACES = ("global", "shared", "local", "param", "const")
-_ON_CHIP = ("mbarrier", "tcgen05", "stmatrix", "clusterlaunchcontrol", "cp.async.mbarrier")
 # Functions of the driver's that keep no address, and those that passes/nvshmem.py describes.
 _PRINTERS, _DESCRIBED = ("vprintf", "__assertfail"), "nvshmem"
 
@@ -43,40 +49,28 @@ class Uses:
 
     @classmethod
     def unknown(cls, operands: Collection[int]) -> Uses:
-        return cls(ANYTHING, escaped=set(operands), hidden_writes=True, leaks_stack=True)
+        return cls(opcodes.ANYTHING, escaped=set(operands), hidden_writes=True, leaks_stack=True)
 
 
 def of_module(ptx: str) -> Effect:
-    try:
-        functions = Source(ptx).functions.values()
-    except Unreadable:
-        return ANYTHING
-    opcodes = {statement.opcode for function in functions for statement in function.statements}
-    return functools.reduce(operator.or_, (ops.of_ptx(o).effects for o in opcodes), Effect.PURE)
+    return functools.reduce(operator.or_, (o.effects for o in opcodes.in_module(ptx)), Effect.PURE)
 
 
 def of_inline(text: str, inputs: Mapping[str, int], pointers: Collection[int]) -> Uses:
-    """As `of_functions`, of the text of an inline asm."""
-    return of_functions(f".func inline() {{\n{text}\n}}", {"inline": (inputs, pointers)})["inline"]
+    """As `of_function`, of the text of an inline asm."""
+    source = Source(f".func inline() {{\n{text}\n}}", lenient=True)
+    return of_function(source, "inline", inputs, pointers)
 
 
-def of_functions(
-    ptx: str, entries: Mapping[str, tuple[Mapping[str, int], Collection[int]]]
-) -> dict[str, Uses]:
-    """Each entry has the names that stand for its inputs, and says which of those are pointers."""
-    try:
-        source = Source(ptx)
-        return {name: _Flow(source, *given).trace(name) for name, given in entries.items()}
-    except (Unreadable, LookupError, ValueError):  # the last two for operands of an unknown form
-        return {name: Uses.unknown(inputs.values()) for name, (inputs, _) in entries.items()}
-
-
-def _names(operand: Operand) -> Iterator[Name]:
-    if isinstance(operand, Name):
-        yield operand
-    elif isinstance(operand, Group):
-        for item in operand.items:
-            yield from _names(item)
+def of_function(
+    source: Source, name: str, inputs: Mapping[str, int], pointers: Collection[int]
+) -> Uses:
+    """`inputs` has the names that stand for the operands, and `pointers` says which are those."""
+    # The last two are for operands of an unknown form.
+    with contextlib.suppress(Unreadable, LookupError, ValueError):
+        if source.is_understood:
+            return _Flow(source, inputs, pointers).trace(name)
+    return Uses.unknown(inputs.values())
 
 
 def _is_address(operand: Operand) -> bool:
@@ -135,7 +129,7 @@ class _Flow:
         return self._bases[key]
 
     def _assign(self, target: Operand, bases: _Bases) -> None:
-        for key in map(self._key, _names(target)):
+        for key in map(self._key, names_in(target)):
             self._give(key, bases)
             if isinstance(key, str):
                 self._outputs.add(key)
@@ -162,9 +156,9 @@ class _Flow:
 
     def _instruction(self, opcode: str, operands: list[Operand]) -> None:
         name, *modifiers = opcode.split(".")
-        self._uses.effects |= ops.of_ptx(opcode).effects
+        self._uses.effects |= opcodes.of(opcode).effects
         if name == "call":
-            self._call(operands)
+            self._call(*parse_call(self._at.operands))
         elif name in ("ld", "st") and any(word.startswith("param") for word in modifiers):
             self._assign(operands[0], self._of(operands[1]))
         elif any(map(_is_address, operands)):
@@ -197,7 +191,7 @@ class _Flow:
         return number
 
     def _access(self, opcode: str, operands: list[Operand]) -> None:
-        uses, role = self._uses, ops.of_ptx(opcode).addresses
+        uses, known = self._uses, opcodes.of(opcode)
         addresses = [
             self._of(o.items[0]) for o in operands if isinstance(o, Group) and _is_address(o)
         ]
@@ -206,24 +200,18 @@ class _Flow:
             self._assign(values.pop(0), frozenset([_NUMBER]))
         for value in values:
             self._escape(self._of(value))
-        spaces = [word for word in opcode.split(".") if word.startswith(_SPACES)]
-        may_be_global = spaces[:1] in ([], ["global"]) and not opcode.startswith(_ON_CHIP)
         target, *sources = addresses
-        if role is not Addresses.READS and may_be_global:
+        if known.addresses is not Addresses.READS and not known.on_chip:
             self._targets.append(target)
-            is_known = role is Addresses.WRITES_FIRST
+            is_known = known.addresses is Addresses.WRITES_FIRST
             (uses.written if is_known else uses.escaped).update(_numbered(target))
             if ".tensor." in opcode:
                 uses.written_maps |= _numbered(target)
                 uses.hidden_writes |= _VARIABLE in target
-        for address in addresses if ops.reads_first_address(opcode) else sources:
+        for address in addresses if known.reads_first else sources:
             uses.read |= _numbered(address)
 
-    def _call(self, operands: list[Operand]) -> None:
-        place = [isinstance(operand, Name) for operand in operands].index(True)
-        name = next(_names(operands[place])).name
-        results = [item for operand in operands[:place] for item in _names(operand)]
-        args = [item for operand in operands[place + 1 : place + 2] for item in _names(operand)]
+    def _call(self, results: list[Name], name: str, args: list[Name]) -> None:
         if callee := self._source.functions.get(name):
             self._reach(callee)
             for param, arg in zip(callee.params, args, strict=True):

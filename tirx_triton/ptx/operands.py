@@ -4,12 +4,13 @@ import ast
 import operator
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.errors import Unreadable
 from tirx_triton.ptx.scalars import DTYPES, Array, bits_dtype
 
@@ -51,6 +52,12 @@ class Group:
     items: tuple["Operand", ...]
 
 
+class Call(NamedTuple):
+    results: list[Name]
+    callee: str
+    args: list[Name]
+
+
 Operand = Name | Literal | Group
 
 _NAME = re.compile(r"(!?)\s*([A-Za-z_$%][\w$.]*)\s*([+-].*)?", re.DOTALL)
@@ -71,7 +78,7 @@ _OPERATORS: dict[type[ast.AST], Callable[..., Any]] = {
 }
 
 
-def parse_operands(text: str) -> list[Operand]:
+def split_operands(text: str) -> list[str]:
     parts, depth, start = [], 0, 0
     for mark in _PUNCTUATION.finditer(text):
         depth += (mark[0] in "[{(") - (mark[0] in "]})")
@@ -79,13 +86,35 @@ def parse_operands(text: str) -> list[Operand]:
             parts.append(text[start : mark.start()])
             start = mark.end()
     parts.append(text[start:])
-    return [parse_operand(part.strip()) for part in parts if part.strip()]
+    return list(filter(None, map(str.strip, parts)))
+
+
+def parse_operands(text: str) -> list[Operand]:
+    return list(map(parse_operand, split_operands(text)))
+
+
+def names_in(*operands: Operand) -> Iterator[Name]:
+    for operand in operands:
+        if isinstance(operand, Name):
+            yield operand
+        elif isinstance(operand, Group):
+            yield from names_in(*operand.items)
+
+
+def parse_call(text: str) -> Call:
+    """The operands of a `call`. The callee of an indirect one is a register."""
+    operands = parse_operands(text)
+    for place, callee in enumerate(operands):
+        if isinstance(callee, Name):
+            results, args = operands[:place], operands[place + 1 : place + 2]
+            return Call(list(names_in(*results)), callee.name, list(names_in(*args)))
+    raise Unreadable(f"cannot parse the call of '{text.strip()}'")
 
 
 def parse_operand(text: str) -> Operand:
     if match := _NAME.fullmatch(text):
         if match[2] == "WARP_SZ" and not match[3]:
-            return Literal(32)
+            return Literal(WARP)
         return Name(match[2], int(_evaluate(match[3])) if match[3] else 0, bool(match[1]))
     if text[0] in "[{" or re.match(r"\(\s*[A-Za-z_$%)]", text):
         return Group(text[0], tuple(parse_operands(text[1:-1])))
