@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -17,14 +17,14 @@ from tirx_triton import background, deep, frontend, ir
 from tirx_triton.backend import knobs
 from tirx_triton.backend.binary import Binary
 from tirx_triton.cache import entries
-from tirx_triton.cache.artifact import Artifact, Variant
-from tirx_triton.errors import CompileError, Diagnostic
+from tirx_triton.cache.artifact import Artifact
+from tirx_triton.errors import CompileError
 from tirx_triton.frontend import fingerprint, includes
 from tirx_triton.passes.iket import modes
 from tirx_triton.runtime import gpu
 
 if TYPE_CHECKING:
-    from tirx_triton.analysis.effects import Analysis, Effects
+    from tirx_triton.analysis.effects import Analysis
     from tirx_triton.ttgir import Module
 
 _LATER_STAGES = (
@@ -33,9 +33,7 @@ _LATER_STAGES = (
     "passes.iket.prepare",
     "passes.nvshmem",
     "passes.triton_calls",
-    "optimiser.callee_variants",
     "optimiser.variants",
-    "optimiser.dispatch",
     "backend.spills",
 )
 
@@ -82,8 +80,9 @@ def start(source: object, settings: Settings) -> Callable[[], Artifact]:
         if hit := _cached(key):
             return hit
     analysis = deep.run(lambda: run_passes(program, mode, settings.optimize))
-    kernels = [each for kernel in program.kernels.values() for each in _with_variants(kernel)]
-    gpu.prepare_launchers(len(kernel.params) for kernel in kernels)
+    kernels = program.kernels.values()
+    variants = [variant.kernel for kernel in kernels for variant in kernel.variants]
+    gpu.prepare_launchers(len(kernel.params) for kernel in (*kernels, *variants))
     return functools.partial(deep.run, lambda: finish(program, analysis, key))
 
 
@@ -91,7 +90,6 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
     """From IR to IR, in place. Returns the effects of the result's functions."""
     from tirx_triton.analysis.effects import Analysis
     from tirx_triton.cache.nvshmem import excerpt
-    from tirx_triton.optimiser import callee_variants
     from tirx_triton.optimiser.variants import add_variants
     from tirx_triton.passes import atomics, nvshmem, overflow, triton_calls
     from tirx_triton.passes.iket.prepare import prepare
@@ -105,7 +103,6 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
         triton_calls.resolve,
         functools.partial(prepare, mode=mode),
         functools.partial(add_variants, analysis=analysis, optimize=optimize),
-        functools.partial(callee_variants.link, optimize=optimize),
         overflow.check_sizes,
     ]
     between_passes(program)
@@ -119,55 +116,17 @@ def between_passes(program: ir.Program) -> None:
     """Tests put ir/verifier.py here."""
 
 
-def _with_variants(kernel: ir.Kernel) -> list[ir.Kernel]:
-    return [kernel, *(variant.kernel for variant in kernel.variants)]
-
-
 def finish(program: ir.Program, analysis: Analysis, key: str | None = None) -> Artifact:
     """Compile each kernel, and have the host functions of `program` choose among the variants."""
     from tirx_triton.host.translate import translate
-    from tirx_triton.optimiser import dispatch, remarks
+    from tirx_triton.optimiser.variants import compile_kernels
 
-    binaries, variants = {}, {}
-    for name, kernel in program.kernels.items():
-        assumed = analysis.of(kernel, kernel)
-        general = to_binary(kernel, analysis)
-        kept = list(_worthy_variants(kernel, general, assumed, analysis.of(kernel, kernel)))
-        kernel.variants = tuple(variant for variant, _ in kept)
-        general.stages["remarks"], binaries[name] = remarks.text(kernel, None), general
-        for number, (variant, binary) in enumerate(kept, 1):
-            binary.stages["remarks"] = remarks.text(kernel, variant)
-            variants[dispatch.variant_name(name, number)] = Variant(name, variant.widths, binary)
-    dispatch.dispatch(program, analysis)
+    binaries, variants = compile_kernels(program, analysis, to_binary)
     between_passes(program)
     artifact = Artifact(translate(program, analysis), binaries, variants)
     if key is not None:
         entries.put(key, artifact)
     return artifact
-
-
-def _worthy_variants(
-    kernel: ir.Kernel, general: Binary, assumed: Effects, found: Effects
-) -> Iterator[tuple[ir.Variant, Binary]]:
-    """Compile them, and note in the kernel's remarks why any is left out."""
-    from tirx_triton.optimiser import aliasing
-
-    for variant in kernel.variants:
-        try:
-            binary = to_binary(variant.kernel)
-        except CompileError as error:
-            reason = f"it does not compile: {error.message}"
-        else:
-            if not binary.rivals(general):
-                reason = "it needs more local memory"
-            elif objection := aliasing.objection(
-                variant.kernel, binary.stages["ptx"], assumed, found
-            ):
-                reason = objection
-            else:
-                yield variant, binary
-                continue
-        kernel.remarks += (Diagnostic(f"a variant is left out, since {reason}", kernel.loc),)
 
 
 def to_ptx(kernel: ir.Kernel) -> tuple[Module, dict[str, str]]:

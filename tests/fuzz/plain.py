@@ -1,4 +1,4 @@
-"""Kernels with run-time sizes whose threads never meet, which the optimiser may widen."""
+"""Kernels with run-time sizes and independent threads, which the optimiser may coarsen."""
 
 import contextlib
 

@@ -38,7 +38,7 @@ def copies(args):
 
 
 def kind(stages):
-    """ "general", "specialised" or "widened"."""
+    """ "general", "specialised" or "coarsened"."""
     return stages["remarks"].split()[3]
 
 

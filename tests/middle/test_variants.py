@@ -27,8 +27,8 @@ def scale(
 @pytest.mark.parametrize(
     ("view", "expected"),
     [
-        (slice(0, 200), "widened"),
-        (slice(4, 204), "widened"),
+        (slice(0, 200), "coarsened"),
+        (slice(4, 204), "coarsened"),
         (slice(0, 201), "general"),
         (slice(0, 202), "general"),
         (slice(1, 201), "general"),
@@ -43,9 +43,9 @@ def test_size_alignment_and_stride_pick_the_variant(view, expected):
     torch.testing.assert_close(out, x * 3 + 1)
 
 
-def test_a_call_in_place_is_widened_where_no_load_follows_a_store():
+def test_a_call_in_place_is_coarsened_where_no_load_follows_a_store():
     x = torch.arange(200.0)
-    assert kind(run(scale, x, x)) == "widened"
+    assert kind(run(scale, x, x)) == "coarsened"
     assert torch.equal(x, torch.arange(200.0) * 3 + 1)
 
 
@@ -65,7 +65,7 @@ def test_the_general_kernel_is_the_one_on_show():
 
 def test_jit_takes_optimize():
     x = torch.zeros(64)
-    assert kind(tirx_triton.jit(scale).asm_for(x, x)) == "widened"
+    assert kind(tirx_triton.jit(scale).asm_for(x, x)) == "coarsened"
     assert kind(tirx_triton.jit(scale, optimize=False).asm_for(x, x)) == "general"
 
 
@@ -73,7 +73,7 @@ def test_jit_takes_optimize():
 def test_a_graph_replays_the_variant_and_cuda_tensors_select_it():
     kernel, x = both(scale)[0], torch.randn(4096, device="cuda")
     out = torch.zeros_like(x)
-    assert kind(kernel.asm_for(x, out)) == "widened"
+    assert kind(kernel.asm_for(x, out)) == "coarsened"
     kernel(x, out)
     with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         kernel(x, out)
@@ -82,18 +82,18 @@ def test_a_graph_replays_the_variant_and_cuda_tensors_select_it():
     torch.testing.assert_close(out, x * 3 + 1)
 
 
-def test_only_a_grid_that_still_fills_the_gpu_is_widened(monkeypatch, empty_cache):
+def test_only_a_grid_that_still_fills_the_gpu_is_coarsened(monkeypatch, empty_cache):
     monkeypatch.setattr(variants, "FULL_GRID_THREADS", 1024)
     kernel = harness.compile(scale)
     kinds = [kind(kernel.asm_for(x, x)) for x in (torch.zeros(4064), torch.zeros(4096))]
-    assert kinds == ["general", "widened"]
+    assert kinds == ["general", "coarsened"]
 
 
 def test_a_saved_kernel_keeps_its_variants(tmp_path):
     both(scale)[0].save(tmp_path / "scale")
     loaded, x, out = tirx_triton.load(tmp_path / "scale"), torch.ones(64), torch.zeros(64)
     harness.run(loaded, x, out)
-    assert kind(loaded.asm_for(x, out)) == "widened"
+    assert kind(loaded.asm_for(x, out)) == "coarsened"
     assert out.tolist() == [4] * 64
 
 
@@ -111,7 +111,7 @@ def test_an_error_names_the_users_block_and_thread():
         with pytest.raises(tirx_triton.EmulationError) as caught:
             kernel.emulate(torch.ones(166), torch.zeros(256))
         messages.append(str(caught.value))
-    assert kind(both(overruns)[0].asm_for(torch.ones(166), torch.zeros(256))) == "widened"
+    assert kind(both(overruns)[0].asm_for(torch.ones(166), torch.zeros(256))) == "coarsened"
     assert messages[0] == messages[1]
 
 
@@ -176,9 +176,9 @@ def test_an_unrolled_loop_takes_every_trip_once(columns):
 def test_a_small_grid_takes_more_trips_at_once(monkeypatch, empty_cache):
     monkeypatch.setattr(variants, "FULL_GRID_THREADS", 64)
     kernel, general = harness.compile(sums_rows), both(sums_rows)[1]
-    for rows, trips in ((64, 32), (65, 8)):
+    for rows, count in ((64, 32), (65, 8)):
         x, (out, expected) = torch.randn(rows, 95), torch.zeros(2, 128)[:, :rows]
-        assert f"takes {trips} trips at once" in kernel.asm_for(x, out)["remarks"]
+        assert f"unrolled by {count} iterations" in kernel.asm_for(x, out)["remarks"]
         harness.run(kernel, x, out)
         harness.run(general, x, expected)
         assert torch.equal(out, expected)
@@ -240,7 +240,7 @@ def carries(x: T.Tensor((m, n), F32)):
 def test_a_load_stays_behind_the_store_that_it_reads():
     x = torch.randint(9, (23, 8)).float()
     expected = x.cumsum(0)
-    assert kind(run(carries, x)) == "widened"
+    assert kind(run(carries, x)) == "coarsened"
     assert torch.equal(x, expected)
 
 
@@ -293,7 +293,7 @@ def segments(x: T.Tensor((m,), F32), starts: T.Tensor((2,), I32), out: T.Tensor(
 
 
 @pytest.mark.parametrize("starts", [(4, 40), (4, 41)])
-def test_an_assumption_widens_a_load_and_a_false_one_changes_no_result(starts):
+def test_an_assumption_vectorises_a_load_and_a_false_one_changes_no_result(starts):
     x, out = torch.randn(128), torch.zeros(2, 64)
     stages = run(segments, x, torch.tensor(starts, dtype=torch.int32), out)
     assert torch.equal(out, torch.stack([x[start : start + 64] for start in starts]))
@@ -349,16 +349,18 @@ def test_a_long_chain_of_arithmetic_on_an_argument_compiles():
 
 
 @T.function
-def meets(x: T.Tensor((n,), F32), out: T.Tensor((n,), F32)):
+def communicates(x: T.Tensor((n,), F32), out: T.Tensor((n,), F32)):
     T.device_entry(launch=threads(n))
     i = position()
-    out[i] = T.cuda.warp_reduce(x[i], "sum", 32)  # meets
+    out[i] = T.cuda.warp_reduce(x[i], "sum", 32)  # communicates
 
 
-def test_threads_that_meet_are_not_widened_and_the_remarks_say_where():
+def test_threads_that_communicate_are_not_coarsened_and_the_remarks_say_where():
     x, out = torch.ones(64), torch.zeros(64)
-    remarks = run(meets, x, out)["remarks"]
-    assert f":{harness.line_of('meets', __file__)}: not widened: threads may meet" in remarks
+    remarks = run(communicates, x, out)["remarks"]
+    assert (
+        f":{harness.line_of('communicates', __file__)}: not coarsened: threads may sync" in remarks
+    )
     assert out.tolist() == [32] * 64
 
 
@@ -373,7 +375,7 @@ def ranks(out: T.Tensor((n,), "int32")):
     [
         (None, "not specialised: cuda.thread_rank is not followed"),
         ({}, "not specialised: cuda.thread_rank is not followed"),
-        ({"by_value": True}, "not widened: cuda.thread_rank depends on where a thread runs"),
+        ({"by_value": True}, "not coarsened: cuda.thread_rank depends on where a thread runs"),
     ],
 )
 def test_an_op_whose_record_says_too_little_is_taken_to_depend_on_the_thread(
@@ -395,7 +397,7 @@ def traced(x: T.Tensor((n,), F32)):
     x[position()] = 1.0
 
 
-def test_a_traced_kernel_is_not_widened():
+def test_a_traced_kernel_is_not_coarsened():
     assert [bool(harness.compile(traced, iket=on)._artifact.variants) for on in (False, True)] == [
         True,
         False,
@@ -415,5 +417,5 @@ def test_asm_for_names_one_of_several_kernels():
     first, second = kernel.device_kernels
     with pytest.raises(ValueError, match="name one with kernel="):
         kernel.asm_for(x, x)
-    assert kind(kernel.asm_for(x, x, kernel=first)) == "widened"
-    assert kind(kernel.asm_for(x, x, kernel=second)) != "widened"
+    assert kind(kernel.asm_for(x, x, kernel=first)) == "coarsened"
+    assert kind(kernel.asm_for(x, x, kernel=second)) != "coarsened"

@@ -178,8 +178,8 @@ def halvings(x, seed, i):
     return x, count
 
 
-@pytest.mark.parametrize(("function", "widened"), [(noisy_gate, True), (halvings, False)])
-def test_a_formula_is_widened_with_the_same_bits(function, widened, monkeypatch, empty_cache):
+@pytest.mark.parametrize(("function", "coarsened"), [(noisy_gate, True), (halvings, False)])
+def test_a_formula_is_coarsened_with_the_same_bits(function, coarsened, monkeypatch, empty_cache):
     monkeypatch.setattr(variants, "FULL_GRID_THREADS", 0)
     n = T.dynamic("n", "int32")
 
@@ -188,19 +188,19 @@ def test_a_formula_is_widened_with_the_same_bits(function, widened, monkeypatch,
         T.device_entry(launch=T.cuda.LaunchConfig(grid=T.ceildiv(n, 64), block=64))
         i = T.cuda.block_idx("x") * 64 + T.cuda.thread_idx("x")
         if i < n:
-            if T.constexpr(widened) or x[i] != 0:
+            if T.constexpr(coarsened) or x[i] != 0:
                 value, number = thread_call(function, x[i], seed, i)
                 y[i] = value * 0.3 + T.float32(number)
 
     optimised, plain = harness.compile(kernel), harness.compile(kernel, optimize=False)
     for size in (512, 301):
         x = 2.0 ** torch.randint(5, (size,)) * torch.randint(2, (size,))
-        x *= torch.rand(size) if widened else 1
+        x *= torch.rand(size) if coarsened else 1
         ours, expected = torch.zeros(size), torch.zeros(size)
         harness.run(optimised, x, ours, 5)
         harness.run(plain, x, expected, 5)
         harness.assert_same(ours, expected)
         assert ours[x != 0].all()
     assert (
-        "This is the widened" in optimised.asm_for(*torch.zeros(2, 512), 5)["remarks"]
-    ) == widened
+        "This is the coarsened" in optimised.asm_for(*torch.zeros(2, 512), 5)["remarks"]
+    ) == coarsened

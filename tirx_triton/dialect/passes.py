@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tirx_triton.dialect.op import CustomOp
 from tirx_triton.dialect.surroundings import Surroundings, VerifiedOp
-from tirx_triton.errors import CompileError
+from tirx_triton.errors import CompileError, errors_at
 from tirx_triton.ttgir import Builder, Func, Module
 
 
@@ -37,10 +37,8 @@ def _rewrite(module: Module, function: Func) -> None:
 
 def _replace(b: Builder, op: CustomOp) -> None:
     b.loc, size = op.loc, b.size
-    try:
+    with errors_at(op.loc):
         value = op.lower(b)
-    except CompileError as error:
-        raise error.at(op.loc) from error.__cause__
     if value is None:
         return
     # The replacement defines the op's own result, so that its users need no change.

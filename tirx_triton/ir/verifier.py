@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from tirx_triton.errors import CompileError
+from tirx_triton.errors import CompileError, errors_at
 from tirx_triton.ir import nodes
 from tirx_triton.ir.ops import COMPARISONS
 from tirx_triton.ir.traversal import child_fields, inner_blocks, walk
@@ -23,10 +23,8 @@ def verify(program: nodes.Program) -> None:
             layouts = (p for p in function.params if isinstance(p, nodes.Tensor))
             sizes = [size for p in layouts for size in (*p.shape, *(p.strides or ()))]
             scope.update(n for size in sizes for n in walk(size) if isinstance(n, nodes.Var))
-        try:
+        with errors_at(function.loc):
             _Verifier(program, scope, seen).block(function.body, in_loop=False)
-        except CompileError as error:
-            raise error.at(function.loc) from None
 
 
 class _Verifier:
@@ -38,13 +36,11 @@ class _Verifier:
     def block(self, block: nodes.Block, *, in_loop: bool) -> None:
         defined = []
         for node in block:
-            try:
+            with errors_at(node.loc):
                 self._statement(node, in_loop)
                 if isinstance(node, nodes.Bind | nodes.Allocate):
                     defined.append(node.var if isinstance(node, nodes.Bind) else node.tensor)
                     self._define(defined[-1])
-            except CompileError as error:
-                raise error.at(node.loc) from None
         self._scope.difference_update(defined)
 
     def _define(self, var: nodes.Var) -> None:

@@ -1,6 +1,5 @@
-"""Rewrites a kernel under facts about its launch, with one thread doing the work of several.
+"""Gives a kernel variants, which run faster where some facts hold of its launch.
 
-`normalise` tidies the source. `interpreter` runs it symbolically for a few neighbouring threads in
-step, and emits what it cannot work out. `schedule` moves loads up and merges neighbouring accesses.
-`search` finds the widths and the fewest facts that give the fewest accesses.
+`variants` lists the transformations. Each asks a `search.Search` which facts it may use, and adds
+what it makes of them there. `dispatch` then has the host program choose at each launch.
 """

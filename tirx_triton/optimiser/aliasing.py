@@ -26,7 +26,7 @@ _AN_OP = ir.Var(HANDLE, "whatever an op with effects may write")
 
 
 def unaliased(kernel: ir.Kernel, effects: Effects, sites: Sequence[Site]) -> tuple[ir.Var, ...]:
-    """Those only loaded from, or all if threads never meet; but none if that gains nothing."""
+    """Those only loaded from, or all if no threads communicate; but none if that gains nothing."""
     if effects.hidden_writes or effects.of_ops & _AWAITS:
         return ()
     alone = not effects.of_ops & ~(Effect.READS | Effect.WRITES)
@@ -113,7 +113,7 @@ class _Hazards:
         for node in block:
             if self.may_move:
                 break
-            if isinstance(node, ir.For | ir.While):  # a later trip follows an earlier one
+            if isinstance(node, ir.For | ir.While):  # a later iteration follows an earlier one
                 written |= self._written_in(node.body)
             parts = [getattr(node, name) for name in child_fields(type(node))]
             for part in ir.walk([part for part in parts if not isinstance(part, list)]):

@@ -8,18 +8,15 @@ before each barrier or shuffle. What depends on the arguments alone, the host te
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING
 
 from tirx_triton import ir
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Depends, Effect
 from tirx_triton.ir.types import BOOL, INT32
+from tirx_triton.optimiser.evaluator import Evaluator, RunBlock, Threads
 from tirx_triton.optimiser.normalise import local_scalar
 from tirx_triton.optimiser.steps import Branch
 from tirx_triton.optimiser.sums import TYPES
-
-if TYPE_CHECKING:
-    from tirx_triton.optimiser.interpreter import Interpreter, Threads
 
 
 def _multiples(condition: ir.Expr) -> list[tuple[ir.Expr, int]]:
@@ -77,30 +74,24 @@ def _with_joins(stretch: ir.Block) -> tuple[ir.Block, ir.Block, ir.Block]:
 
 
 class Assumptions:
-    def __init__(self, interpreter: Interpreter, kernel: ir.Kernel) -> None:
-        self._kernel = kernel
-        self._interpreter, self._emitter = interpreter, interpreter.emitter
+    def __init__(self, evaluator: Evaluator, block: RunBlock, kernel: ir.Kernel) -> None:
+        self._block, self._kernel = block, kernel
+        self._evaluator, self._emitter = evaluator, evaluator.emitter
         self._broken = False  # in the copy for a false assumption, others are passed over
-
-    def refined(self, values: list[ir.Expr]) -> list[ir.Expr]:
-        for scope in self._emitter.scopes:
-            if scope.refined:
-                values = [scope.refined.get(value, value) for value in values]
-        return values
 
     def version(self, node: ir.Stmt, block: ir.Block, position: int, threads: Threads) -> bool:
         """If `node` is an assumption of use, emit the rest of its block and return true."""
-        interpreter, emitter = self._interpreter, self._emitter
-        integers, call = interpreter.integers, getattr(node, "value", None)
+        evaluator, emitter = self._evaluator, self._emitter
+        integers, call = evaluator.integers, getattr(node, "value", None)
         if self._broken or not (isinstance(call, ir.Call) and call.op.startswith("assume")):
             return False
         factors, tests = {}, []
         for operand, factor in _multiples(call.args[0]):
-            value, *others = dict.fromkeys(interpreter.values(operand, threads))
+            value, *others = dict.fromkeys(evaluator.values(operand, threads))
             if not others and integers.factor(value) < factor and not integers.on_host(value):
                 factors[value] = factor
                 mask = integers.constant(value.type, factor - 1)
-                low_bits = interpreter.operations.apply("bitwiseand", value.type, [value, mask])
+                low_bits = evaluator.operations.apply("bitwiseand", value.type, [value, mask])
                 tests.append(
                     emitter.compute("eq", BOOL, [low_bits, integers.constant(value.type, 0)])
                 )
@@ -111,29 +102,28 @@ class Assumptions:
         for is_copied, group in itertools.groupby(rest, _may_be_copied):
             stretch = list(group)
             if not is_copied:
-                interpreter.block(stretch, threads)
+                self._block(stretch, threads)
             elif stretch[-1] is rest[-1]:
                 self._both_ways(condition, factors, stretch, threads)
             else:
                 before, inside, after = _with_joins(stretch)
-                interpreter.block(before, threads)
+                self._block(before, threads)
                 self._both_ways(condition, factors, inside, threads)
-                interpreter.block(after, threads)
+                self._block(after, threads)
         return True
 
     def _both_ways(
         self, condition: ir.Expr, factors: dict[ir.Expr, int], block: ir.Block, threads: Threads
     ) -> None:
-        interpreter, emitter = self._interpreter, self._emitter
-        integers = interpreter.integers
+        emitter, integers = self._emitter, self._evaluator.integers
         with emitter.scope() as kept:
             for value, factor in factors.items():
                 copy = ir.Var(value.type, "assumed")
                 emitter.define(copy, value, kept)
                 kept.refined[value] = integers.describe(copy, factor, integers.bounds(value))
-            interpreter.block(block, threads)
+            self._block(block, threads)
         self._broken = True
         with emitter.scope() as broken:
-            interpreter.block(block, threads)
+            self._block(block, threads)
         self._broken = False
         emitter.emit(Branch(condition, kept.steps, broken.steps, promised=True))

@@ -8,9 +8,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from tirx_triton import ir
-from tirx_triton.ir.arch import LARGEST_GRID
 from tirx_triton.optimiser import steps
-from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
+from tirx_triton.optimiser.facts import Facts, Requests
 from tirx_triton.optimiser.interpreter import Interpreter
 from tirx_triton.optimiser.schedule import Scheduler
 from tirx_triton.optimiser.steps import Access, Branch, Fixed, Loop, Step, Write
@@ -27,18 +26,10 @@ def _weighed(block: list[Step], weight: float) -> Iterator[tuple[Step, float]]:
     for step in block:
         yield step, weight
         if isinstance(step, Loop):
-            yield from _weighed(step.body, weight * step.trips)
+            yield from _weighed(step.body, weight * step.iterations)
         elif isinstance(step, Branch):
             yield from _weighed(step.then, weight)
             yield from _weighed(step.otherwise, 0 if step.promised else weight)
-
-
-def bytes_at_once(access: Access) -> int:
-    place = access.place
-    most = place.count * place.element_bytes
-    return max(
-        math.gcd(most, place.aligned_to, WIDEST_ACCESS), min(place.element_bytes, WIDEST_ACCESS)
-    )
 
 
 class Attempt:
@@ -83,7 +74,12 @@ class Attempt:
         )
         stores = 0.0
         for access, weight in self.accesses():
-            count = weight * access.place.count * access.place.element_bytes / bytes_at_once(access)
+            count = (
+                weight
+                * access.place.count
+                * access.place.element_bytes
+                / access.place.bytes_at_once
+            )
             total += count
             stores += count * isinstance(access, Write)
         return Cost(round(total, 6), round(stores, 6))
@@ -94,36 +90,20 @@ class Attempt:
             isinstance(step, Fixed) and step.barrier for step in steps.flatten(self.steps)
         )
 
-    def variant(self, apart: tuple[ir.Apart, ...]) -> ir.Variant:
+    def result(self, apart: tuple[ir.Apart, ...]) -> tuple[ir.Kernel, Requests]:
         """`apart` is what `noalias` would need. The scheduler alone may have relied on less."""
-        interpreter, facts = self._interpreter, self.facts
-        # A widened variant's first added parameters are the user's grid, used or not.
+        interpreter = self._interpreter
+        # A coarsened variant's first added parameters are the user's grid, used or not.
         arguments = {
             param: value
             for param, value in interpreter.requests.arguments.items()
             if param in self._live or param in interpreter.grid.parameters
         }
-        unaliased = facts.unaliased
-        if not self._leaves_work_to_llvm():
-            unaliased, apart = (), interpreter.memory.overlaps.relied_on(apart)
+        relied_on = interpreter.memory.overlaps.relied_on(apart)
         allocations = [a for a in interpreter.memory.allocations if a.tensor in self._live]
         kernel = replace(
             self._kernel,
-            params=(*self._kernel.params, *arguments),
             body=[*allocations, *steps.to_statements(self.steps)],
-            unaliased=unaliased,
+            unaliased=self.facts.unaliased if self._leaves_work_to_llvm() else (),
         )
-        return ir.Variant(
-            kernel,
-            conditions=(*facts.conditions(), *interpreter.requests.conditions),
-            apart=apart,
-            arguments=tuple(arguments.values()),
-            widths=facts.widths,
-            # A grid that is too large is refused, and must not pass by being narrowed.
-            most_blocks=(
-                facts.most_blocks
-                if facts.widths[0] > 1 or facts.most_blocks < LARGEST_GRID[0]
-                else None,
-                LARGEST_GRID[1] if facts.widths[1] > 1 else None,
-            ),
-        )
+        return kernel, replace(interpreter.requests, arguments=arguments, apart=relied_on)

@@ -17,7 +17,7 @@ _MOST_STEPS = 6000
 
 
 @dataclass(eq=False)
-class Scope:
+class Region:
     depth: int
     holds: Sequence[ir.Expr] = ()
     steps: list[Step] = field(default_factory=list)
@@ -31,15 +31,15 @@ class Emitter:
     """Equal values are one object, so `is` compares them."""
 
     def __init__(self) -> None:
-        self.scopes = [Scope(0)]
+        self.scopes = [Region(0)]
         self.loc: Location | None = None
         self.size = 0
-        self._homes: dict[ir.Expr, Scope] = {}
+        self._homes: dict[ir.Expr, Region] = {}
         self._computed: dict[Hashable, ir.Var] = {}
         self._constants: dict[tuple[Type, str], ir.Const] = {}
         self._negations: dict[ir.Expr, ir.Expr] = {}
         self._conjuncts: dict[ir.Expr, tuple[ir.Expr, ...]] = {}
-        self._guarded: dict[Step, Scope] = {}  # the branches that have one arm
+        self._guarded: dict[Step, Region] = {}  # the branches that have one arm
         self.false, self.true = self.constant(BOOL, 0), self.constant(BOOL, 1)
 
     def constant(self, type: Type, value: Any) -> ir.Const:
@@ -49,7 +49,7 @@ class Emitter:
             self._constants[key] = ir.Const(type, value)
         return self._constants[key]
 
-    def emit(self, step: Step, scope: Scope | None = None) -> None:
+    def emit(self, step: Step, scope: Region | None = None) -> None:
         """A branch or a loop is emitted when it ends, so a step for an outer scope precedes it."""
         self.size += 1
         if self.size > _MOST_STEPS:
@@ -69,7 +69,7 @@ class Emitter:
         self.emit(Fixed(ir.Bind(var, value), barrier))
         return var
 
-    def home_of(self, values: Iterable[ir.Expr]) -> Scope:
+    def home_of(self, values: Iterable[ir.Expr]) -> Region:
         """The outermost scope in which all of these are known."""
         homes = (self._homes.get(value, self.scopes[0]) for value in values)
         return max(homes, key=lambda scope: scope.depth, default=self.scopes[0])
@@ -78,7 +78,7 @@ class Emitter:
         """Let an expression that has no step of its own be used as a value."""
         self._homes[value] = self.home_of(parts)
 
-    def define(self, var: ir.Var, value: ir.Expr, scope: Scope) -> None:
+    def define(self, var: ir.Var, value: ir.Expr, scope: Region) -> None:
         self._homes[var] = scope
         self.emit(Compute(var, value), scope)
 
@@ -94,6 +94,12 @@ class Emitter:
             scope = self.scopes[-1] if is_float else self.home_of(args)
             self.define(found, ir.Call(type, op, tuple(args), attrs or {}), scope)
         return found
+
+    def refined(self, values: list[ir.Expr]) -> list[ir.Expr]:
+        for scope in self.scopes:
+            if scope.refined:
+                values = [scope.refined.get(value, value) for value in values]
+        return values
 
     # Conditions
 
@@ -129,9 +135,9 @@ class Emitter:
     # Control flow
 
     @contextmanager
-    def scope(self, condition: ir.Expr | None = None) -> Iterator[Scope]:
+    def scope(self, condition: ir.Expr | None = None) -> Iterator[Region]:
         """A block for the caller to put in a step. `condition` holds in it."""
-        self.scopes.append(Scope(len(self.scopes), self.conjuncts(condition or self.true)))
+        self.scopes.append(Region(len(self.scopes), self.conjuncts(condition or self.true)))
         yield self.scopes[-1]
         self.scopes.pop()
 
@@ -144,7 +150,7 @@ class Emitter:
             steps.remove(last)
             inner = self._guarded[last]
         else:
-            inner = Scope(len(self.scopes), [condition])
+            inner = Region(len(self.scopes), [condition])
         self.scopes.append(inner)
         yield
         self.scopes.pop()

@@ -26,6 +26,10 @@ class Facts:
     small_grid: bool = False  # so that a thread may take many registers
     widths: tuple[int, int] = (1, 1)  # how many of the user's threads are one, along x and y
 
+    @property
+    def is_coarsened(self) -> bool:
+        return self.widths != (1, 1)
+
     def conditions(self) -> list[ir.Expr]:
         """The tests of `multiples` and `ones`."""
         found = [_equals(param, 1) for param in sorted(self.ones, key=lambda param: param.name)]
@@ -42,6 +46,7 @@ class Requests:
 
     conditions: list[ir.Expr] = field(default_factory=list)  # each may rely on those before it
     arguments: dict[ir.Var, ir.Expr] = field(default_factory=dict)  # of added parameters
+    apart: tuple[ir.Apart, ...] = ()  # of a kernel that leaves nothing to `noalias`
 
 
 def _equals(value: ir.Expr, number: int) -> ir.Expr:

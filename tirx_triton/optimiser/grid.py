@@ -17,7 +17,7 @@ _LARGEST_SCALE = 2**16  # a block's index times more than this is a hash, and no
 
 
 class Grid:
-    """A block keeps its shape, and along each widened axis does the work of several blocks."""
+    """A block keeps its shape, and along each coarsened axis does the work of several blocks."""
 
     def __init__(
         self, kernel: ir.Kernel, facts: Facts, operations: Operations, integers: Integers
@@ -25,7 +25,7 @@ class Grid:
         self._block, self._facts = kernel.block, facts
         self._operations, self._integers, self._emitter = operations, integers, integers.emitter
         self._scales: list[int] = []
-        self.parameters: list[ir.Var] = []  # the user's grid, along the widened axes
+        self.parameters: list[ir.Var] = []  # the user's grid, along the coarsened axes
 
     def most_blocks(self) -> int:
         """How many blocks along x keep the offsets that were computed within 32 bits."""

@@ -1,64 +1,31 @@
 """Runs a kernel symbolically for several of the user's threads in step, and emits what remains.
 
-Threads that never meet may interleave in any way. So each statement is done for every thread in
-turn, and threads part only where their conditions are not the same value.
+Threads that never synchronise or communicate may interleave in any way. So each statement is done
+for every thread in turn.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import TypeVar
+from dataclasses import replace
 
 from tirx_triton import ir
-from tirx_triton.ir import ops
-from tirx_triton.ir.types import BOOL, INT32, VOID, Kind, Type
-from tirx_triton.optimiser import assumptions, loops
-from tirx_triton.optimiser.emitter import Emitter
-from tirx_triton.optimiser.facts import Facts, Requests
+from tirx_triton.ir.types import BOOL
+from tirx_triton.optimiser.assumptions import Assumptions
+from tirx_triton.optimiser.evaluator import Evaluator, Thread, Threads
+from tirx_triton.optimiser.facts import Facts
 from tirx_triton.optimiser.grid import Grid
-from tirx_triton.optimiser.memory import Memory
-from tirx_triton.optimiser.normalise import local_scalar
-from tirx_triton.optimiser.operations import Operations
-from tirx_triton.optimiser.steps import Branch, Fixed
-from tirx_triton.optimiser.sums import TYPES, Integers
-
-_Key = TypeVar("_Key", bound=Hashable)
+from tirx_triton.optimiser.loops import Loops
+from tirx_triton.optimiser.steps import Fixed
+from tirx_triton.optimiser.sums import TYPES
 
 
-@dataclass(eq=False)
-class Thread:
-    number: int
-    indices: dict[tuple[str, str], ir.Expr]  # ("cuda.block_idx", "x") and so on
-    values: dict[ir.Expr, ir.Expr] = field(default_factory=dict)
-
-
-Threads = Sequence[Thread]
-_Arm = Callable[[Threads], None]
-_Known = dict[ir.Expr, list[ir.Expr]]  # the parts of one statement that have been evaluated
-
-
-def grouped(keys: Iterable[_Key], threads: Iterable[Thread]) -> dict[_Key, list[Thread]]:
-    groups = defaultdict(list)
-    for key, thread in zip(keys, threads, strict=True):
-        groups[key].append(thread)
-    return groups
-
-
-class Interpreter:
+class Interpreter(Evaluator):
     def __init__(self, kernel: ir.Kernel, exposed: set[ir.Tensor], facts: Facts) -> None:
-        self.emitter, self.requests = Emitter(), Requests()
-        self.integers = Integers(self.emitter, self.requests)
-        self.operations = Operations(self.integers)
-        self.memory = Memory(kernel, facts, self.integers)
+        super().__init__(kernel, facts)
         self.grid = Grid(kernel, facts, self.operations, self.integers)
-        self.loops = loops.Loops(self, facts)
-        self.assumptions = assumptions.Assumptions(self, kernel)
+        self.loops = Loops(self, self.block, facts)
+        self.assumptions = Assumptions(self, self.block, kernel)
         self._kernel, self._exposed, self._facts = kernel, exposed, facts
-        self._harmless: dict[ir.Expr, bool] = {}
-        # The call that is a statement. It may have a type and yet no value, as a barrier has.
-        self._discarded: ir.Expr | None = None
 
     def run(self) -> None:
         params: dict[ir.Expr, ir.Expr] = {
@@ -77,8 +44,6 @@ class Interpreter:
             self.integers.describe(param, self._facts.multiples.get(param, 1), on_host=param)
         return param
 
-    # Statements
-
     def block(self, block: ir.Block, threads: Threads) -> None:
         for position, node in enumerate(block):
             self.emitter.loc = node.loc or self.emitter.loc
@@ -89,16 +54,16 @@ class Interpreter:
     def _statement(self, node: ir.Stmt, threads: Threads) -> None:
         match node:
             case ir.Bind():
-                self._bind(node.var, self.values(node.value, threads), threads)
+                self.bind(node.var, self.values(node.value, threads), threads)
             case ir.Allocate(tensor=tensor):
                 for thread in threads:
                     if tensor not in thread.values:
                         exposed = tensor in self._exposed
                         thread.values[tensor] = self.memory.allocate(tensor, exposed=exposed)
             case ir.Store():
-                self._store(node, threads)
+                self.store(node, threads)
             case ir.Evaluate():
-                self._discarded = node.value
+                self.discarded = node.value
                 self.values(node.value, threads)
             case ir.If():
                 self.branch(
@@ -116,177 +81,3 @@ class Interpreter:
                     self.emitter.emit(Fixed(replace(node, condition=condition), barrier=True))
             case _:  # break, continue or return, which a thread reaches by itself
                 self.emitter.emit(Fixed(node, barrier=True))
-
-    def _bind(self, var: ir.Var, values: list[ir.Expr], threads: Threads) -> None:
-        for thread, value in zip(threads, values, strict=True):
-            if isinstance(var, ir.Tensor):
-                thread.values[var] = self.memory.view(var, value)
-            else:
-                thread.values[var] = self._apply("cast", var.type, [value])
-
-    def tensor(self, source: ir.Tensor, thread: Thread) -> ir.Tensor:
-        found = thread.values[source]
-        assert isinstance(found, ir.Tensor)
-        return found
-
-    def _store(self, node: ir.Store, threads: Threads) -> None:
-        known: _Known = {}
-        dtype, lanes = node.tensor.dtype, node.index.type.lanes
-        type = dtype if lanes == 1 else dtype.vector(dtype.lanes * lanes)
-        values = self.values(node.value, threads, type, known)
-        indices = self.values(node.index, threads, known=known)
-        for thread, index, value in zip(threads, indices, values, strict=True):
-            self.memory.store(self.tensor(node.tensor, thread), index, value, thread.number)
-
-    def branch(
-        self, conditions: list[ir.Expr], threads: Threads, then: _Arm, otherwise: _Arm | None = None
-    ) -> None:
-        emitter, loc = self.emitter, self.emitter.loc
-        if otherwise is None:
-            self._guard({t: (c,) for t, c in zip(threads, conditions, strict=True)}, then)
-            return
-        for whole, group in grouped(conditions, threads).items():
-            questions = emitter.open_questions([whole])
-            if not questions:
-                (otherwise if questions is None else then)(group)
-                continue
-            condition = emitter.all_of(questions)
-            opposite = emitter.negated(condition)
-            with emitter.scope(condition) as first:
-                then(group)
-            with emitter.scope(opposite) as second:
-                otherwise(group)
-            emitter.loc = loc
-            emitter.emit(Branch(condition, first.steps, second.steps))
-
-    def _guard(self, conditions: dict[Thread, tuple[ir.Expr, ...]], then: _Arm) -> None:
-        """Test first what all the threads have in common, so that they stay together."""
-        asked = {thread: self.emitter.open_questions(each) for thread, each in conditions.items()}
-        needs = {thread: parts for thread, parts in asked.items() if parts is not None}
-        groups = grouped(needs.values(), needs)
-        common = [part for part in next(iter(groups), ()) if all(part in key for key in groups)]
-        if common:
-            with self.emitter.when(common[0]):
-                self._guard(needs, then)
-            return
-        for parts, group in groups.items():
-            if parts:
-                self._guard(dict.fromkeys(group, parts), then)
-            else:
-                then(group)
-
-    # Expressions
-
-    def values(
-        self, node: ir.Expr, threads: Threads, type: Type | None = None, known: _Known | None = None
-    ) -> list[ir.Expr]:
-        """The value of `node` in each thread, converted to `type`."""
-        known = {} if known is None else known
-        if node not in known:
-            known[node] = self.assumptions.refined(self._evaluate(node, threads, known))
-        if type in (None, node.type):
-            return known[node]
-        return [self._apply("cast", type, [value]) for value in known[node]]
-
-    def _evaluate(self, node: ir.Expr, threads: Threads, known: _Known) -> list[ir.Expr]:
-        match node:
-            case ir.Const():
-                return [self.emitter.constant(node.type, node.value)] * len(threads)
-            case ir.Var():
-                return [thread.values[node] for thread in threads]
-            case ir.Load():
-                indices = self.values(node.index, threads, known=known)
-                return [
-                    self.memory.load(node.type, self.tensor(node.tensor, each), index, each.number)
-                    for each, index in zip(threads, indices, strict=True)
-                ]
-            case ir.Let():
-                self._bind(node.var, self.values(node.value, threads, known=known), threads)
-                return self.values(node.body, threads, known=known)
-            case ir.Call(args=[ir.Const(value=axis)]) if (node.op, axis) in threads[0].indices:
-                return [self._apply("cast", node.type, [t.indices[node.op, axis]]) for t in threads]
-            case ir.Call(op="address_of", args=[ir.Load() as element]):
-                indices = self.values(element.index, threads, known=known)
-                return [
-                    self._address(node, element, *pair)
-                    for pair in zip(threads, indices, strict=True)
-                ]
-            case ir.Call() if node.op.startswith("assume"):
-                return [self.emitter.true] * len(threads)
-            case ir.Call() if ops.of_call(node).lazy and node.args[0].type.lanes == 1:
-                if not all(map(self._is_harmless, node.args[1:])):
-                    return self._conditional(node, threads, known)
-        assert isinstance(node, ir.Call)
-        columns = [self.values(arg, threads, known=known) for arg in node.args]
-        rows = list(zip(*columns, strict=True)) if columns else [()] * len(threads)
-        if ops.of_call(node).effects or node.type is VOID:
-            wanted = node.type is not VOID and node is not self._discarded
-            return [self._act(replace(node, args=row), wanted) for row in rows]
-        results = {
-            row: self._apply(node.op, node.type, list(row), node) for row in dict.fromkeys(rows)
-        }
-        return [results[row] for row in rows]
-
-    def _apply(
-        self, op: str, type: Type, args: list[ir.Expr], node: ir.Call | None = None
-    ) -> ir.Expr:
-        if op == "ramp" and args[1] is self.emitter.constant(type.scalar, 1):
-            return self.memory.ramp(type, args[0])
-        result = self.operations.apply(op, type, args, node.attrs if node else None)
-        if type.is_address:
-            moved = ops.TABLE[op].addresses is ops.Addresses.MOVES
-            if moved or op in ("cast", "reinterpret"):
-                self.memory.overlaps.derive(result, args[0], moved=moved)
-        return result
-
-    def _address(self, node: ir.Call, element: ir.Load, thread: Thread, index: ir.Expr) -> ir.Expr:
-        tensor = self.tensor(element.tensor, thread)
-        value = replace(node, args=(ir.Load(element.type, tensor, index),))
-        var = ir.Var(node.type, tensor.name)
-        self.emitter.define(var, value, self.emitter.home_of([tensor, index]))
-        self.memory.overlaps.derive(var, tensor, moved=True)
-        return var
-
-    def _act(self, call: ir.Call, value_wanted: bool) -> ir.Expr:
-        self.memory.forget()
-        if value_wanted:
-            return self.emitter.fixed(call, barrier=True)
-        self.emitter.emit(Fixed(ir.Evaluate(call), barrier=True))
-        return self.emitter.false
-
-    def _is_harmless(self, node: ir.Expr) -> bool:
-        """Whether it is cheap and safe to evaluate where its value is not wanted."""
-        if node not in self._harmless:
-            match node:
-                case ir.Call():
-                    properties = ops.of_call(node)
-                    cheap = properties.cheap or node.type.kind not in (Kind.FLOAT, Kind.MINIFLOAT)
-                    found = (
-                        cheap and not properties.effects and all(map(self._is_harmless, node.args))
-                    )
-                case ir.Let():
-                    found = self._is_harmless(node.value) and self._is_harmless(node.body)
-                case ir.Load():
-                    found = node.tensor.scope == "local" and isinstance(node.index, ir.Const)
-                case _:
-                    found = True
-            self._harmless[node] = found
-        return self._harmless[node]
-
-    def _conditional(self, node: ir.Call, threads: Threads, known: _Known) -> list[ir.Expr]:
-        """Evaluate only the arm that each thread takes."""
-        condition, *arms = node.args
-        if node.op in ("and", "or"):
-            arms.insert(node.op == "and", ir.Const(BOOL, int(node.op == "or")))
-        source, first = local_scalar(node.type), self.emitter.constant(INT32, 0)
-        held = {thread: self.memory.allocate(source, exposed=False) for thread in threads}
-
-        def arm(value: ir.Expr) -> _Arm:
-            def take(some: Threads) -> None:
-                for thread, result in zip(some, self.values(value, some, node.type), strict=True):
-                    self.memory.store(held[thread], first, result, thread.number)
-
-            return take
-
-        self.branch(self.values(condition, threads, BOOL, known), threads, *map(arm, arms))
-        return [self.memory.load(node.type, held[each], first, each.number) for each in threads]

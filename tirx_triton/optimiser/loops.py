@@ -5,25 +5,22 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import Location
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import BOOL, INT32
+from tirx_triton.optimiser.evaluator import Evaluator, RunBlock, Thread, Threads
 from tirx_triton.optimiser.facts import Facts, Unsupported
 from tirx_triton.optimiser.normalise import local_scalar
 from tirx_triton.optimiser.steps import Branch, Fixed, Loop
 from tirx_triton.optimiser.sums import TYPES
 
-if TYPE_CHECKING:
-    from tirx_triton.optimiser.interpreter import Interpreter, Thread, Threads
-
 _MOST_UNROLLED_ACCESSES = 32  # of one of the user's threads
-# In one thread: as a rule, in a widened one, and in a grid so small that registers are plenty.
+# In one thread: as a rule, in a coarsened one, and in a grid so small that registers are plenty.
 _LOADS_IN_FLIGHT, _WIDE_LOADS_IN_FLIGHT, _MOST_LOADS_IN_FLIGHT = 16, 4, 64
-_USUAL_TRIPS = 16
+_USUAL_ITERATIONS = 16
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ class _Range:
 
 
 def _accesses(block: ir.Block, kinds: tuple[type[ir.Load | ir.Store], ...]) -> int:
-    """Of global memory, in one pass. A loop counts once if its trips are not written out."""
+    """Of global memory, in one pass. A loop counts once if its iterations are not written out."""
     count = sum(isinstance(n, kinds) and n.tensor.scope == "global" for n in ir.walk(block))
     for node in ir.statements(block):
         if isinstance(node, ir.For):
@@ -58,25 +55,25 @@ def _indexes_registers(node: ir.For) -> bool:
 
 
 class Loops:
-    def __init__(self, interpreter: Interpreter, facts: Facts) -> None:
-        self._interpreter, self._small_grid = interpreter, facts.small_grid
-        self._together = facts.widths != (1, 1)
-        self._emitter, self._integers = interpreter.emitter, interpreter.integers
+    def __init__(self, evaluator: Evaluator, block: RunBlock, facts: Facts) -> None:
+        self._evaluator, self._block, self._small_grid = evaluator, block, facts.small_grid
+        self._together = facts.is_coarsened
+        self._emitter, self._integers = evaluator.emitter, evaluator.integers
         self._copies = 1  # of the statement at hand, through the unrolling of the loops around it
         self._first = self._integers.constant(INT32, 0)  # the index of a scalar
         self.any_as_written = False
         self.unrolled: dict[Location | None, int] = {}
 
     def _forget_writes(self, body: ir.Block, threads: Threads) -> None:
-        """A later trip sees what an earlier one wrote."""
-        interpreter, memory = self._interpreter, self._interpreter.memory
+        """A later iteration sees what an earlier one wrote."""
+        evaluator, memory = self._evaluator, self._evaluator.memory
         for node in ir.statements(body):
             if isinstance(node, ir.Bind) and isinstance(node.var, ir.Tensor):
                 memory.forget()
             elif isinstance(node, ir.Store):
                 for thread in threads:
                     if node.tensor in thread.values:
-                        memory.forget(interpreter.tensor(node.tensor, thread))
+                        memory.forget(evaluator.tensor(node.tensor, thread))
         if ops.effects_of(body):
             memory.forget()
 
@@ -86,26 +83,26 @@ class Loops:
             raise Unsupported(f"neighbouring threads cannot share the loop{line}: {why}")
 
     def open_ended(self, node: ir.While, threads: Threads) -> None:
-        interpreter, emitter = self._interpreter, self._emitter
-        self._require_one(threads, "its trips are not counted")
+        evaluator, emitter = self._evaluator, self._emitter
+        self._require_one(threads, "its iterations are not counted")
         self.any_as_written = True
         self._forget_writes([node], threads)
         with emitter.scope() as body:
-            (condition,) = interpreter.values(node.condition, threads, BOOL)
+            (condition,) = evaluator.values(node.condition, threads, BOOL)
             emitter.emit(Branch(emitter.negated(condition), [Fixed(ir.Break(), barrier=True)], []))
-            interpreter.block(node.body, threads)
+            self._block(node.body, threads)
         emitter.loc = node.loc
-        emitter.emit(Loop(ir.While(emitter.true, []), body.steps, _USUAL_TRIPS))
+        emitter.emit(Loop(ir.While(emitter.true, []), body.steps, _USUAL_ITERATIONS))
 
     def counted(self, node: ir.For, threads: Threads) -> None:
-        interpreter, type = self._interpreter, node.var.type
+        evaluator, type = self._evaluator, node.var.type
         if type not in TYPES:
             raise Unsupported(f"a loop counts in {type}")
         begins, *limit = (
-            interpreter.values(x, threads, type) for x in (node.begin, node.end, node.step)
+            evaluator.values(x, threads, type) for x in (node.begin, node.end, node.step)
         )
         self._forget_writes(node.body, threads)
-        if limit != [interpreter.values(x, threads, type) for x in (node.end, node.step)]:
+        if limit != [evaluator.values(x, threads, type) for x in (node.end, node.step)]:
             raise Unsupported("a loop's bounds may change while it runs")
         ranges = {t: _Range(*parts) for t, *parts in zip(threads, begins, *limit, strict=True)}
         if _leaves_early(node.body):
@@ -116,14 +113,14 @@ class Loops:
         for thread, each in ranges.items():
             common, rest = self._common(each) if len(set(ranges.values())) > 1 else (each, 0)
             shared[common][thread] = rest
-        self._require_one(list(shared), "they take different trips")
+        self._require_one(list(shared), "they take different iterations")
         if self._together and not _accesses(node.body, (ir.Load, ir.Store)):
             raise Unsupported("a loop only computes, and would gain nothing from fewer threads")
         ((common, rests),) = shared.items()
         self._roll(node, common, rests)
 
     def _common(self, each: _Range) -> tuple[_Range, int]:
-        """A range with the same trips that neighbours may share, and the thread's offset in it."""
+        """A range of the same length that neighbours may share, and the thread's offset in it."""
         integers = self._integers
         if not integers.require_positive(each.step):
             return each, 0
@@ -133,7 +130,7 @@ class Loops:
         begin, rest = integers.split(each.begin, grain)
         return replace(each, begin=begin), rest
 
-    def _trips(self, each: _Range) -> int | None:
+    def _iterations(self, each: _Range) -> int | None:
         length, step = self._integers.add(each.end, each.begin, -1), each.step
         if not (isinstance(length, ir.Const) and isinstance(step, ir.Const) and step.value):
             return None
@@ -144,29 +141,29 @@ class Loops:
         return len(range(0, length.value, step.value))
 
     def _unroll_wholly(self, node: ir.For, ranges: dict[Thread, _Range]) -> bool:
-        trips, *others = {self._trips(each) for each in ranges.values()}
-        if others or trips is None or node.unroll == 1 or ops.effects_of(node.body):
+        iterations, *others = {self._iterations(each) for each in ranges.values()}
+        if others or iterations is None or node.unroll == 1 or ops.effects_of(node.body):
             return False
         accesses = _accesses(node.body, (ir.Load, ir.Store))
         if not (accesses or self._together):
             return False
-        if self._copies * trips * max(accesses, 1) > _MOST_UNROLLED_ACCESSES:
+        if self._copies * iterations * max(accesses, 1) > _MOST_UNROLLED_ACCESSES:
             return False
-        self._repeat(node, trips, {t: (each.begin, each.step) for t, each in ranges.items()})
+        self._repeat(node, iterations, {t: (each.begin, each.step) for t, each in ranges.items()})
         return True
 
     def _repeat(
-        self, node: ir.For, trips: int, starts: dict[Thread, tuple[ir.Expr, ir.Expr]]
+        self, node: ir.For, iterations: int, starts: dict[Thread, tuple[ir.Expr, ir.Expr]]
     ) -> None:
-        """Emit that many trips, given each thread's first count and its step."""
-        outer, self._copies = self._copies, self._copies * trips
-        for trip in range(trips):
+        """Emit that many iterations, given each thread's first count and its step."""
+        outer, self._copies = self._copies, self._copies * iterations
+        for iteration in range(iterations):
             for thread, (first, step) in starts.items():
-                thread.values[node.var] = self._integers.add(first, step, trip)
-            self._interpreter.block(node.body, list(starts))
+                thread.values[node.var] = self._integers.add(first, step, iteration)
+            self._block(node.body, list(starts))
         self._copies = outer
 
-    def _trips_at_once(self, node: ir.For, each: _Range) -> int:
+    def _iterations_at_once(self, node: ir.For, each: _Range) -> int:
         inner = [n for n in ir.statements(node.body) if isinstance(n, ir.For | ir.While)]
         if any(isinstance(n, ir.While) or n.iterations is None for n in inner):
             return 1
@@ -174,7 +171,7 @@ class Loops:
         wanted = _WIDE_LOADS_IN_FLIGHT if self._together else _LOADS_IN_FLIGHT
         if not _accesses(node.body, (ir.Store,)) and self._small_grid:
             wanted = _MOST_LOADS_IN_FLIGHT
-        count = min(wanted // loads, self._trips(each) or wanted) if loads else 0
+        count = min(wanted // loads, self._iterations(each) or wanted) if loads else 0
         if count < 2 or node.unroll is not None or ops.effects_of(node.body):
             return 1
         if _leaves_early(node.body) or _indexes_registers(node):
@@ -184,17 +181,17 @@ class Loops:
         return count if self._integers.require_positive(each.step, most) else 1
 
     def _roll(self, node: ir.For, whole: _Range, rests: dict[Thread, int]) -> None:
-        """Emit the loop, or copies of it that take fewer and fewer trips at once."""
-        integers, memory, type = self._integers, self._interpreter.memory, node.var.type
-        count = self._trips_at_once(node, whole)
+        """Emit the loop, or copies of it that take fewer and fewer iterations at once."""
+        integers, memory, type = self._integers, self._evaluator.memory, node.var.type
+        count = self._iterations_at_once(node, whole)
         if count == 1:
             self.any_as_written |= bool(_accesses(node.body, (ir.Load, ir.Store)))
-            self._emit(node, whole, 1, rests, self._trips(whole) or _USUAL_TRIPS)
+            self._emit(node, whole, 1, rests, self._iterations(whole) or _USUAL_ITERATIONS)
             return
         self.unrolled[node.loc or self._emitter.loc] = count
         reached = memory.allocate(local_scalar(type), exposed=False)
         memory.store(reached, self._first, whole.begin, 0)
-        weight = (self._trips(whole) or _USUAL_TRIPS) / count
+        weight = (self._iterations(whole) or _USUAL_ITERATIONS) / count
         begin = self._in_groups(node, whole, count, rests, reached, weight)
 
         def in_halves(_: Threads) -> None:
@@ -202,8 +199,8 @@ class Loops:
             while (size := size // (4 if size > _LOADS_IN_FLIGHT else 2)) > 1:
                 rest = replace(whole, begin=self._in_groups(node, rest, size, rests, reached, 0))
 
-        several = integers.less(begin, self._end_for(whole, 2))  # one trip needs no more tests
-        self._interpreter.branch([several] * len(rests), list(rests), in_halves)
+        several = integers.less(begin, self._end_for(whole, 2))  # one iteration needs no more tests
+        self._evaluator.branch([several] * len(rests), list(rests), in_halves)
         last = replace(whole, begin=self._resumed(whole, reached, 2))
         self._emit(replace(node, unroll=1), last, 1, rests, 0)
 
@@ -216,23 +213,23 @@ class Loops:
         reached: ir.Tensor,
         weight: float,
     ) -> ir.Expr:
-        """Take `count` trips at once while there are so many. Returns where that ends."""
-        self._interpreter.memory.forget(reached)
+        """Take `count` iterations at once while there are so many. Returns where that ends."""
+        self._evaluator.memory.forget(reached)
         self._emit(
             node, replace(whole, end=self._end_for(whole, count)), count, rests, weight, reached
         )
         return self._resumed(whole, reached, count)
 
     def _end_for(self, whole: _Range, count: int) -> ir.Expr:
-        """Where the last of `count` trips would reach the end. It cannot overflow."""
+        """Where the last of `count` iterations would reach the end. It cannot overflow."""
         integers = self._integers
         span = integers.scaled(whole.step, count - 1)
         end = integers.extremum("max", whole.end, integers.shifted(span, span.type.limits[0]))
         return integers.add(end, span, -1)
 
     def _resumed(self, whole: _Range, reached: ir.Tensor, count: int) -> ir.Expr:
-        """The counter, after some multiple of `count` trips."""
-        integers, memory = self._integers, self._interpreter.memory
+        """The counter, after some multiple of `count` iterations."""
+        integers, memory = self._integers, self._evaluator.memory
         memory.forget(reached)
         loaded = memory.load(reached.dtype, reached, self._first, 0)
         assert isinstance(loaded, ir.Var)
@@ -249,7 +246,7 @@ class Loops:
         weight: float,
         reached: ir.Tensor | None = None,
     ) -> None:
-        """A loop that takes `count` trips at once, and notes in `reached` how far it has come."""
+        """A loop that is unrolled by `count`, and notes in `reached` how far it has come."""
         emitter, integers, loc = self._emitter, self._integers, node.loc or self._emitter.loc
         step, bounds = integers.scaled(each.step, count), None
         if integers.bounds(each.step)[0] > 0:  # a counter is taken not to overflow
@@ -264,7 +261,7 @@ class Loops:
             starts = {t: (integers.shifted(counter, rest), each.step) for t, rest in rests.items()}
             self._repeat(node, count, starts)
             if reached is not None:
-                self._interpreter.memory.store(reached, self._first, integers.add(counter, step), 0)
+                self._evaluator.memory.store(reached, self._first, integers.add(counter, step), 0)
         emitter.loc = loc
         header = ir.For(counter, each.begin, each.end, step, [], 1 if reached else node.unroll)
         emitter.emit(Loop(header, body.steps, weight))

@@ -1,60 +1,80 @@
-"""What keeps a kernel from being specialised, or its threads from being widened."""
+"""What keeps a kernel from having variants, from being specialised, or from being coarsened."""
 
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from tirx_triton import ir
-from tirx_triton.errors import Diagnostic, Location
+from tirx_triton.analysis.launches import Site
+from tirx_triton.errors import Diagnostic
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Depends, Effect
-
-Obstacle = tuple[Location | None, str]
+from tirx_triton.ir.types import Kind
 
 _MOST_NODES = 20_000
 _MOST_LOCAL_BYTES = 32  # of each of the user's threads
+_TIES_BLOCKS = ("cluster.x", "preferred_cluster.x", "cooperative")
 # optimiser/grid.py gives each of the user's threads its own value of these.
 _INDICES = frozenset("cuda.thread_idx cuda.block_idx cuda.block_dim cuda.grid_dim".split())
 
 
-def remark(outcome: str, obstacle: Obstacle) -> Diagnostic:
-    loc, reason = obstacle
-    return Diagnostic(f"{outcome}: {reason}", loc)
-
-
-def to_specialising(kernel: ir.Kernel) -> Obstacle | None:
-    for node, loc in ir.located(kernel):
-        if isinstance(node, ir.Ptx):
-            return loc, f"{node.opcode} is PTX, and a kernel with PTX is taken as tuned"
-        if isinstance(node, ir.Allocate) and node.volatile:
-            return loc, f"{node.tensor.name} is volatile"
-        if isinstance(node, ir.Call) and not ops.of_call(node).by_value:
-            return loc, f"{node.op} is not followed"
-    if any(itertools.islice(ir.walk(kernel.body), _MOST_NODES + 1, None)):
-        return kernel.loc, "the kernel is too large"
+def to_rewriting(kernel: ir.Kernel) -> Diagnostic | None:
+    if not any(param.type.kind is Kind.POINTER for param in kernel.params):
+        return Diagnostic("it takes no pointer", kernel.loc)
+    for node, loc in ir.located(*kernel.functions):
+        # This is LLVM IR from elsewhere, whose rounding we cannot fix.
+        if isinstance(node, ir.Call) and ops.CALL_EFFECTS in node.attrs and not _is_formula(node):
+            return Diagnostic(f"{node.op} runs code that the optimiser does not see", loc)
     return None
 
 
-def to_widening(kernel: ir.Kernel) -> Obstacle | None:
+def _is_formula(call: ir.Call) -> bool:
+    """A Triton function of numbers alone. Its FMAs are contracted before it is inlined."""
+    numbers = all(arg.type.is_integer or arg.type.kind is Kind.FLOAT for arg in call.args)
+    return call.op == "triton.thread_call" and numbers and not ops.of_call(call).effects
+
+
+def to_specialising(kernel: ir.Kernel) -> Diagnostic | None:
+    for node, loc in ir.located(kernel):
+        if isinstance(node, ir.Ptx):
+            return Diagnostic(f"{node.opcode} is PTX, and a kernel with PTX is taken as tuned", loc)
+        if isinstance(node, ir.Allocate) and node.volatile:
+            return Diagnostic(f"{node.tensor.name} is volatile", loc)
+        if isinstance(node, ir.Call) and not ops.of_call(node).by_value:
+            return Diagnostic(f"{node.op} is not followed", loc)
+    if any(itertools.islice(ir.walk(kernel.body), _MOST_NODES + 1, None)):
+        return Diagnostic("the kernel is too large", kernel.loc)
+    return None
+
+
+def to_coarsening(kernel: ir.Kernel, sites: Sequence[Site]) -> Diagnostic | None:
     """`kernel` is normalised."""
     if kernel.block is None:
-        return kernel.loc, "the block's shape is not a constant"
+        return Diagnostic("the block's shape is not a constant", kernel.loc)
     local_bytes = 0
     for node, loc in ir.located(kernel):
-        match node:
-            case _ if ir.ends_thread(node):
-                return loc, "a thread returns from a loop or from nested branches"
-            case ir.Assert():
-                return loc, "an assertion must name the thread that fails"
-            case ir.Allocate(tensor=tensor) if tensor.scope != "local":
-                return loc, f"threads may meet in {tensor.name}, which is in {tensor.scope} memory"
-            case ir.Allocate(tensor=tensor):
-                local_bytes += tensor.count * tensor.dtype.bits * tensor.dtype.lanes // 8
-                if local_bytes > _MOST_LOCAL_BYTES:
-                    return loc, f"with {tensor.name}, several threads would need too many registers"
-            case ir.Call() if ops.of_call(node).effects & ~(Effect.READS | Effect.WRITES):
-                return loc, f"threads may meet or be told apart at {node.op}"
-            case ir.Call() if ops.of_call(node).depends is not Depends.OPERANDS:
-                if node.op not in _INDICES:
-                    return loc, f"{node.op} depends on where a thread runs"
+        if isinstance(node, ir.Allocate):
+            local_bytes += node.tensor.count * node.tensor.dtype.stored_bits // 8
+        if reason := _keeps_threads_apart(node, local_bytes):
+            return Diagnostic(reason, loc)
+    if any(field in site.node.fields for site in sites for field in _TIES_BLOCKS):
+        return Diagnostic("its blocks are launched in clusters, or cooperatively", kernel.loc)
+    return None
+
+
+def _keeps_threads_apart(node: ir.Node, local_bytes: int) -> str | None:
+    match node:
+        case _ if ir.ends_thread(node):
+            return "a thread returns from a loop or from nested branches"
+        case ir.Assert():
+            return "an assertion must name the thread that fails"
+        case ir.Allocate(tensor=tensor) if tensor.scope != "local":
+            return f"threads may communicate in {tensor.name}, which is in {tensor.scope} memory"
+        case ir.Allocate(tensor=tensor) if local_bytes > _MOST_LOCAL_BYTES:
+            return f"with {tensor.name}, several threads would need too many registers"
+        case ir.Call(op=op) if ops.of_call(node).effects & ~(Effect.READS | Effect.WRITES):
+            return f"threads may synchronise, communicate or be told apart at {op}"
+        case ir.Call(op=op) if ops.of_call(node).depends is not Depends.OPERANDS:
+            return None if op in _INDICES else f"{op} depends on where a thread runs"
     return None

@@ -39,14 +39,14 @@ class Overlaps:
         """A tensor stands for any of its elements."""
         parameters = self._parameters(a, b)
         if len(parameters) == 1:
-            return self._meet_from_one_address(a, b)
+            return self._overlap_from_one_address(a, b)
         return self._unaliased.isdisjoint(parameters)
 
     def rely_on(self, a: Place, b: Place | ir.Tensor) -> None:
         """The variant is wrong if these two overlap, which is not `possible`."""
         parameters = self._parameters(a, b)
         may_be_equal = self._relied_on.get(parameters, True)
-        self._relied_on[parameters] = may_be_equal and not self._meet_from_one_address(a, b)
+        self._relied_on[parameters] = may_be_equal and not self._overlap_from_one_address(a, b)
 
     def keeps_order(self, a: Place, b: Place) -> bool:
         """Whether two accesses must. If not, the caller is taken to exchange them."""
@@ -62,7 +62,7 @@ class Overlaps:
             if (parameters := frozenset((pair.first, pair.second))) in self._relied_on
         )
 
-    def _meet_from_one_address(self, a: Place, b: Place | ir.Tensor) -> bool:
+    def _overlap_from_one_address(self, a: Place, b: Place | ir.Tensor) -> bool:
         """Whether they may overlap if their parameters are equal."""
         if not isinstance(b, Place) or a.index.type is not b.index.type:
             return True

@@ -26,7 +26,7 @@ def _title(variant: ir.Variant) -> str:
     if count == 1:
         return "specialised variant"
     along = "x" if variant.widths[1] == 1 else "x and y"
-    return f"widened variant, in which a thread does the work of {count} along {along},"
+    return f"coarsened variant, in which a thread does the work of {count} along {along},"
 
 
 def text(general: ir.Kernel, variant: ir.Variant | None) -> str:

@@ -1,7 +1,8 @@
-"""Settles every rounding of a kernel, so that its variants give the same bits.
+"""Fixes every rounding of a kernel, so that its variants give the same bits.
 
-Left alone, LLVM and ptxas each fuse a product into a sum, and fold constants, by what they see
-around it. Here the fusing is done once, before the variants part, and later stages may do neither.
+Left alone, LLVM and ptxas each contract a product and a sum into an FMA, and fold constants, by
+what they see around them. Here the contraction is done once, before the variants part, and later
+stages may do neither.
 """
 
 from __future__ import annotations
@@ -20,20 +21,20 @@ from tirx_triton.optimiser.normalise import exposed_tensors
 _Factors = tuple[ir.Expr, ...]
 
 
-def settle(kernel: ir.Kernel, read_only: Collection[ir.Var], *, hide: bool) -> None:
+def fix(kernel: ir.Kernel, read_only: Collection[ir.Var], *, hide: bool) -> None:
     """Give it a new body. `hide` is for variants that may find constants where it has none."""
 
-    def settled(function: ir.Function) -> ir.Block:
-        return _Settler(function, kernel.options.fmad, read_only, hide).block(function.body)
+    def fixed(function: ir.Function) -> ir.Block:
+        return _Rounding(function, kernel.options.fmad, read_only, hide).block(function.body)
 
-    kernel.body = settled(kernel)
-    kernel.helpers = {name: replace(f, body=settled(f)) for name, f in kernel.helpers.items()}
-    if any(_may_be_fused(node) for node, _ in ir.located(*kernel.functions)):
+    kernel.body = fixed(kernel)
+    kernel.helpers = {name: replace(f, body=fixed(f)) for name, f in kernel.helpers.items()}
+    if any(_may_be_contracted(node) for node, _ in ir.located(*kernel.functions)):
         kernel.options = replace(kernel.options, fmad=False)
 
 
-def _may_be_fused(node: ir.Node) -> bool:
-    """Whether it is PTX or CUDA C++ in which ptxas could find a product and a sum to fuse."""
+def _may_be_contracted(node: ir.Node) -> bool:
+    """Whether it is PTX or CUDA C++ in which ptxas could find a product and a sum to contract."""
     if isinstance(node, ir.Ptx):
         name, *modifiers = node.opcode.split(".")
         if name in ("add", "sub", "mul") and modifiers[-1].startswith(("f", "bf")):
@@ -49,7 +50,7 @@ def _is_inexact(node: ir.Expr) -> bool:
     return is_float and isinstance(node, ir.Call) and not ops.of_call(node).exact
 
 
-def _settled_test(call: ir.Call) -> ir.Call:
+def _fixed_test(call: ir.Call) -> ir.Call:
     """LLVM may turn a test of a float32 into one of its bits, which does not flush a denormal."""
     if not call.args or call.args[0].type.scalar is not FLOAT32:
         return call
@@ -58,11 +59,11 @@ def _settled_test(call: ir.Call) -> ir.Call:
     return replace(call, op=f"rounded.{call.op}") if call.op in ops.COMPARISONS else call
 
 
-class _Settler:
+class _Rounding:
     def __init__(
-        self, function: ir.Function, fuses: bool, read_only: Collection[ir.Var], hide: bool
+        self, function: ir.Function, contracts: bool, read_only: Collection[ir.Var], hide: bool
     ) -> None:
-        self._fuses, self._hide, self._read_only = fuses, hide, read_only
+        self._contracts, self._hide, self._read_only = contracts, hide, read_only
         self._origin = Definitions(ir.statements(function.body)).origin
         self._exposed = exposed_tensors(function.body)
         self._products: dict[ir.Expr, _Factors] = {}
@@ -146,7 +147,7 @@ class _Settler:
     def _hidden(self, operand: ir.Expr) -> ir.Expr:
         if isinstance(operand, ir.Const) or operand.type.kind is not Kind.FLOAT:
             return operand
-        # One function's last product could also fuse with another's first sum.
+        # One function's last product could also contract with another's first sum.
         if self._varies(operand) and not _is_inexact(operand) and operand not in self._inexact:
             return operand
         return ir.Call(operand.type, "at_run_time", (operand,))
@@ -159,7 +160,7 @@ class _Settler:
 
     def _rule(self, node: ir.Expr) -> ir.Expr:
         if isinstance(node, ir.Call) and node.type.kind is Kind.BOOL:
-            return _settled_test(node)
+            return _fixed_test(node)
         if isinstance(node, ir.Call) and node.op == "triton.thread_call" and self._hide:
             return replace(node, args=tuple(map(self._hidden_from_callee, node.args)))
         if not isinstance(node, ir.Call) or node.type.kind is not Kind.FLOAT:
@@ -178,9 +179,9 @@ class _Settler:
         if node.op == "mul":
             negates = isinstance(b, ir.Const) and b.value == -1
             return rounded("neg", a) if negates else rounded("mul", a, b)
-        if self._fuses and (factors := self._factors(a)):
+        if self._contracts and (factors := self._factors(a)):
             return rounded("fma", *factors, b if node.op == "add" else rounded("neg", b))
-        if self._fuses and (factors := self._factors(b)):
+        if self._contracts and (factors := self._factors(b)):
             first, second = factors
             return rounded("fma", first if node.op == "add" else rounded("neg", first), second, a)
         return rounded(node.op, a, b)

@@ -10,6 +10,7 @@ from tirx_triton import ir
 from tirx_triton.analysis.integers import Sum
 from tirx_triton.errors import Location
 from tirx_triton.ir.types import Type
+from tirx_triton.optimiser.facts import WIDEST_ACCESS
 
 
 @dataclass(eq=False)
@@ -42,6 +43,12 @@ class Place:
     @property
     def aligned_to(self) -> int:
         return math.gcd(self.position.offset * self.element_bytes, self.alignment)
+
+    @property
+    def bytes_at_once(self) -> int:
+        """How many of its bytes one instruction takes."""
+        aligned = math.gcd(self.count * self.element_bytes, self.aligned_to, WIDEST_ACCESS)
+        return max(aligned, min(self.element_bytes, WIDEST_ACCESS))
 
     @property
     def type(self) -> Type:
@@ -91,7 +98,7 @@ class Branch(Step):
 class Loop(Step):
     header: ir.For | ir.While  # with no body
     body: list[Step]
-    trips: float  # a guess, by which to weigh its accesses
+    iterations: float  # a guess, by which to weigh its accesses
 
 
 def blocks_in(step: Step) -> tuple[list[Step], ...]:

@@ -1,84 +1,92 @@
-"""Gives each kernel the variants that would run faster where some facts hold of its launch.
-
-One is for round and aligned sizes, and may be widened. One is for any sizes. A kernel that reduces
-in a loop gets a third for small grids, where only the loads of each thread can hide the latency.
-optimiser/dispatch.py makes the host choose.
-"""
+"""Runs each transformation on each kernel, and keeps the variants that compile well."""
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis
-from tirx_triton.analysis.launches import Site, sites_of
-from tirx_triton.errors import Diagnostic
-from tirx_triton.ir import ops
-from tirx_triton.ir.types import Kind
-from tirx_triton.optimiser import aliasing, obstacles, rounding
+from tirx_triton.analysis.launches import sites_of
+from tirx_triton.backend.binary import Binary
+from tirx_triton.cache.artifact import Variant
+from tirx_triton.errors import CompileError, Diagnostic
+from tirx_triton.optimiser import aliasing, callees, dispatch, obstacles, remarks, rounding
+from tirx_triton.optimiser.facts import Facts
+from tirx_triton.optimiser.search import Search
 
 # With a few 16-byte loads each, this many threads keep an H100's memory busy.
 FULL_GRID_THREADS = 2**16
 
 
-def add_variants(program: ir.Program, analysis: Analysis, *, optimize: bool) -> None:
-    """Without `optimize` they are dropped, and the kernel still rounds as they would."""
-    sites = defaultdict(list)
-    for site in sites_of(program):
-        sites[site.node.kernel].append(site)
-    for name, kernel in program.kernels.items():
-        _specialise(kernel, analysis, sites[name])
-        if not optimize:
-            kernel.variants, kernel.remarks = (), (Diagnostic("optimize is False", kernel.loc),)
+def _specialise(search: Search) -> None:
+    if obstacle := obstacles.to_specialising(search.kernel):
+        search.remark("not specialised", obstacle)
+    else:  # it is slow to import, and tuned kernels never need it
+        from tirx_triton.optimiser.specialise import specialise
+
+        specialise(search)
 
 
-def _specialise(kernel: ir.Kernel, analysis: Analysis, sites: Sequence[Site]) -> None:
-    if not any(param.type.kind is Kind.POINTER for param in kernel.params):
-        kernel.remarks = (Diagnostic("no variants: it takes no pointer", kernel.loc),)
-        return
-    if obstacle := _linked_code(kernel):
-        kernel.remarks = (obstacles.remark("no variants", obstacle),)
-        return
-    effects = analysis.of(kernel, kernel)
-    unaliased = aliasing.unaliased(kernel, effects, sites)
-    apart = aliasing.pairs(kernel, effects, unaliased)
-    written = effects.written | effects.escaped
-    read_only = {param for position, param in enumerate(kernel.params) if position not in written}
-    if obstacle := obstacles.to_specialising(kernel):
-        kernel.remarks = (obstacles.remark("not specialised", obstacle),)
-    else:
-        from tirx_triton.optimiser.proposal import (
-            propose,  # slow, and tuned kernels skip it
-        )
-
-        settled = replace(kernel)
-        rounding.settle(settled, read_only, hide=True)
-        proposal = propose(settled, unaliased, apart, sites, FULL_GRID_THREADS)
-        kernel.variants, kernel.remarks = proposal.variants, proposal.remarks
-        if kernel.variants:
-            kernel.body = settled.body
-        if proposal.serves_any_sizes:
-            return
-    if unaliased:
+def _promise_no_aliasing(search: Search) -> None:
+    """The kernel as it is, for LLVM to move its accesses."""
+    kernel, read_only = search.kernel, search.read_only
+    if unaliased := search.unaliased:
         if not kernel.variants:
             # A constant can pass through memory only where a written pointer is promised.
-            rounding.settle(kernel, read_only, hide=not read_only >= set(unaliased))
-        body = ir.copied(kernel.body)
-        promising = replace(kernel, body=body, unaliased=unaliased, variants=())
-        kernel.variants += (ir.Variant(promising, apart=apart),)
+            rounding.fix(kernel, read_only, hide=not read_only >= set(unaliased))
+        promising = replace(kernel, body=ir.copied(kernel.body), unaliased=unaliased)
+        search.add(promising, Facts(unaliased=unaliased))
 
 
-def _linked_code(kernel: ir.Kernel) -> obstacles.Obstacle | None:
-    """LLVM IR from elsewhere, whose rounding we cannot settle."""
-    for node, loc in ir.located(*kernel.functions):
-        if isinstance(node, ir.Call) and ops.CALL_EFFECTS in node.attrs and not _is_formula(node):
-            return loc, f"{node.op} runs code that the optimiser does not see"
-    return None
+# Those whose variants gain the most come first.
+_TRANSFORMATIONS = (_specialise, _promise_no_aliasing)
 
 
-def _is_formula(call: ir.Call) -> bool:
-    """A Triton function of numbers alone. Its products are fused before it is inlined."""
-    numbers = all(arg.type.is_integer or arg.type.kind is Kind.FLOAT for arg in call.args)
-    return call.op == "triton.thread_call" and numbers and not ops.of_call(call).effects
+def add_variants(program: ir.Program, analysis: Analysis, *, optimize: bool) -> None:
+    """Without `optimize` they are dropped, and the kernel still rounds as they would."""
+    sites = list(sites_of(program))
+    for name, kernel in program.kernels.items():
+        own = [site for site in sites if site.node.kernel == name]
+        search = Search(kernel, own, analysis, FULL_GRID_THREADS)
+        if obstacle := obstacles.to_rewriting(kernel):
+            search.remark("no variants", obstacle)
+        for transformation in () if obstacle else _TRANSFORMATIONS:
+            if not search.is_complete:
+                transformation(search)
+        if not optimize:
+            kernel.variants, kernel.remarks = (), (Diagnostic("optimize is False", kernel.loc),)
+        callees.link(search, specialise=optimize)
+
+
+def compile_kernels(
+    program: ir.Program, analysis: Analysis, to_binary: Callable[..., Binary]
+) -> tuple[dict[str, Binary], dict[str, Variant]]:
+    """The general kernels, and the variants that the host functions now choose among."""
+    binaries, variants = {}, {}
+    for name, kernel in program.kernels.items():
+        assumed = analysis.of(kernel, kernel)
+        general = binaries[name] = to_binary(kernel, analysis)
+        found, kept = analysis.of(kernel, kernel), []
+        for variant in kernel.variants:
+            try:
+                binary = to_binary(variant.kernel)
+            except CompileError as error:
+                reason: str | None = f"it does not compile: {error.message}"
+            else:
+                reason = None if binary.rivals(general) else "it needs more local memory"
+                ptx = binary.stages["ptx"]
+                reason = reason or aliasing.objection(variant.kernel, ptx, assumed, found)
+            if reason:
+                kernel.remarks += (
+                    Diagnostic(f"a variant is left out, since {reason}", kernel.loc),
+                )
+            else:
+                kept.append((variant, binary))
+        kernel.variants = tuple(variant for variant, _ in kept)
+        general.stages["remarks"] = remarks.text(kernel, None)
+        for number, (variant, binary) in enumerate(kept, 1):
+            binary.stages["remarks"] = remarks.text(kernel, variant)
+            variants[dispatch.variant_name(name, number)] = Variant(name, variant.widths, binary)
+    dispatch.dispatch(program, analysis)
+    return binaries, variants

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
-from tirx_triton.errors import CompileError
+from tirx_triton.errors import CompileError, errors_at
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import VOID, Type
 from tirx_triton.passes import sites
@@ -29,7 +29,7 @@ def _retype_in(function: ir.Function, found: list[sites.Located]) -> None:
     clipped: dict[ir.Expr, CompileError] = {}  # old values that do not fit -> the error of a use
     wider: dict[ir.Expr, ir.Expr] = {}
     for call, loc in found:
-        with sites.at(loc):
+        with errors_at(loc):
             word = _word_type(definitions, call)
         address, *operands = call.args
         call.args = (address, *(ir.cast(operand, word) for operand in operands))

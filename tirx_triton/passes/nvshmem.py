@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tirx_triton import ir
-from tirx_triton.errors import CompileError, Location
+from tirx_triton.errors import CompileError, Location, errors_at
 from tirx_triton.ir import nvshmem, ops, types
 from tirx_triton.ir.ops import CallEffects, Effect
 from tirx_triton.ir.options import Options
@@ -58,7 +58,7 @@ def link(program: ir.Program, excerpt_for: Callable[[Collection[str], Options], 
             sites.own_helpers(kernel)
             if uses := _uses(kernel):
                 _, loc, _ = uses[0]
-                with sites.at(loc):
+                with errors_at(loc):
                     names = {name for _, _, called in uses for name in called}
                     _link(kernel, uses, excerpt_for(names, kernel.options))
                 if any(map(_WAITS.search, names)):

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tirx_triton import ir
@@ -21,14 +20,6 @@ def calls(functions: Iterable[ir.Function], *wanted: str) -> list[Located]:
 def launches(program: ir.Program, kernel: ir.Kernel) -> list[ir.Launch]:
     nodes = (node for f in program.functions.values() for node in ir.statements(f.body))
     return [node for node in nodes if isinstance(node, ir.Launch) and node.kernel == kernel.name]
-
-
-@contextmanager
-def at(loc: Location | None) -> Iterator[None]:
-    try:
-        yield
-    except CompileError as error:
-        raise error.at(loc) from error.__cause__
 
 
 def own_helpers(kernel: ir.Kernel) -> None:

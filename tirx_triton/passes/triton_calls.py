@@ -7,7 +7,7 @@ import math
 from tirx_triton import ir
 from tirx_triton.analysis.uniformity import Uniformity
 from tirx_triton.backend.callees import registry
-from tirx_triton.errors import CompileError, Location
+from tirx_triton.errors import CompileError, Location, errors_at
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Effect
 from tirx_triton.passes import sites
@@ -73,7 +73,7 @@ def _resolve_in(kernel: ir.Kernel) -> None:
 
     for symbol, loc in _unresolved(*kernel.functions):
         if symbol not in described:
-            with sites.at(loc):
+            with errors_at(loc):
                 described[symbol] = describe(symbol)
     sites.rewrite(kernel, resolved)
 

@@ -16,7 +16,7 @@ from tirx_triton.passes.iket import spelling
 from tirx_triton.passes.iket.spelling import annotation, name_of
 
 _UNREACHED = -math.inf
-_MOST_TRIPS = 1024  # that are followed one by one, in all the loops of a nest together
+_MOST_ITERATIONS = 1024  # that are followed one by one, in all the loops of a nest together
 
 
 def unbalanced(function: ir.Function) -> list[Diagnostic]:
@@ -42,8 +42,10 @@ def _skeleton(block: ir.Block) -> ir.Block:
                 kept.append(ir.If(node.condition, then, otherwise))
         elif isinstance(node, ir.For | ir.While):
             if body := _skeleton(node.body):
-                # A trip is only followed by its number if no condition can depend on that.
-                kept.append(_Loop(_trips(node) if all(map(_always_runs, body)) else None, body))
+                # An iteration is only followed by its number if no condition can depend on that.
+                kept.append(
+                    _Loop(_iterations(node) if all(map(_always_runs, body)) else None, body)
+                )
         elif (
             isinstance(node, ir.Break | ir.Continue)
             or ir.ends_thread(node)
@@ -54,10 +56,10 @@ def _skeleton(block: ir.Block) -> ir.Block:
 
 
 def _always_runs(node: ir.Stmt) -> bool:
-    return node.trips is not None if isinstance(node, _Loop) else _kind(node) is not None
+    return node.iterations is not None if isinstance(node, _Loop) else _kind(node) is not None
 
 
-def _trips(loop: ir.For | ir.While) -> int | None:
+def _iterations(loop: ir.For | ir.While) -> int | None:
     match loop:
         case ir.For(begin=ir.Const() as begin, end=ir.Const() as end, step=ir.Const() as step):
             return len(range(begin.value, end.value, step.value)) if step.value > 0 else None
@@ -66,7 +68,7 @@ def _trips(loop: ir.For | ir.While) -> int | None:
 
 @dataclass(slots=True, eq=False)
 class _Loop(ir.Stmt):
-    trips: int | None
+    iterations: int | None
     body: ir.Block
 
 
@@ -75,7 +77,7 @@ class _Jumps:
     """The counts where a loop's break and continue arrive."""
 
     exit: float
-    next_trip: float
+    next_iteration: float
 
 
 class _Walk:
@@ -84,7 +86,7 @@ class _Walk:
     def __init__(self) -> None:
         self.faults: dict[ir.Stmt, str] = {}
         self.loops: list[_Jumps] = []
-        self._trips_left = _MOST_TRIPS
+        self._iterations_left = _MOST_ITERATIONS
 
     def order(self, block: ir.Block) -> ir.Block:
         raise NotImplementedError
@@ -92,7 +94,7 @@ class _Walk:
     def jump(self, node: ir.Stmt, count: float) -> float:
         raise NotImplementedError
 
-    def trip(self, body: ir.Block, count: float) -> float:
+    def iteration(self, body: ir.Block, count: float) -> float:
         raise NotImplementedError
 
     def loop(self, node: _Loop, count: float) -> float:
@@ -118,22 +120,22 @@ class _Walk:
         return count
 
     def repeat(self, node: _Loop, count: float) -> float:
-        """The count after all of a loop's trips."""
-        outer = self._trips_left
-        if node.trips is not None and node.trips <= outer:
-            self._trips_left //= max(node.trips, 1)
-            for _ in range(node.trips):
-                before, count = count, self.trip(node.body, count)
+        """The count after all of a loop's iterations."""
+        outer = self._iterations_left
+        if node.iterations is not None and node.iterations <= outer:
+            self._iterations_left //= max(node.iterations, 1)
+            for _ in range(node.iterations):
+                before, count = count, self.iteration(node.body, count)
                 if count == before:
                     break
-            self._trips_left = outer
+            self._iterations_left = outer
             return count
         known = dict(self.faults)
-        if self.trip(node.body, count) <= count:
+        if self.iteration(node.body, count) <= count:
             return count
-        # The count can grow without bound, so that first trip proved nothing.
+        # The count can grow without bound, so that first iteration proved nothing.
         self.faults = known
-        self.trip(node.body, math.inf)
+        self.iteration(node.body, math.inf)
         return math.inf
 
 
@@ -147,12 +149,12 @@ class _Forwards(_Walk):
         if self.loops and isinstance(node, ir.Break):
             self.loops[-1].exit = max(self.loops[-1].exit, count)
         elif self.loops and isinstance(node, ir.Continue):
-            self.loops[-1].next_trip = max(self.loops[-1].next_trip, count)
+            self.loops[-1].next_iteration = max(self.loops[-1].next_iteration, count)
         return _UNREACHED
 
-    def trip(self, body: ir.Block, count: float) -> float:
-        self.loops[-1].next_trip = _UNREACHED
-        return max(self.block(body, count), self.loops[-1].next_trip)
+    def iteration(self, body: ir.Block, count: float) -> float:
+        self.loops[-1].next_iteration = _UNREACHED
+        return max(self.block(body, count), self.loops[-1].next_iteration)
 
     def loop(self, node: _Loop, count: float) -> float:
         self.loops.append(_Jumps(_UNREACHED, _UNREACHED))
@@ -171,10 +173,10 @@ class _Backwards(_Walk):
     def jump(self, node: ir.Stmt, count: float) -> float:
         if self.loops and isinstance(node, ir.Break):
             return self.loops[-1].exit
-        return self.loops[-1].next_trip if self.loops and isinstance(node, ir.Continue) else 0
+        return self.loops[-1].next_iteration if self.loops and isinstance(node, ir.Continue) else 0
 
-    def trip(self, body: ir.Block, count: float) -> float:
-        self.loops[-1].next_trip = count
+    def iteration(self, body: ir.Block, count: float) -> float:
+        self.loops[-1].next_iteration = count
         return self.block(body, count)
 
     def loop(self, node: _Loop, count: float) -> float:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tirx_triton import ir
-from tirx_triton.errors import CompileError, Location
+from tirx_triton.errors import CompileError, Location, errors_at
 from tirx_triton.ir.ops import Effect, effects_of
 from tirx_triton.ir.types import BOOL, UINT8, UINT32, Type
 from tirx_triton.passes.iket import spelling
@@ -64,10 +64,8 @@ class Checked:
         for statement in body:
             if call := spelling.annotation_in(statement):
                 self.calls[call] = call.loc or statement.loc or function.loc
-                try:
+                with errors_at(self.calls[call]):
                     self._check_call(call)
-                except CompileError as error:
-                    raise error.at(self.calls[call]) from None
         self._follow_tokens([statement for statement in body if isinstance(statement, ir.Store)])
         for statement in body:
             try:

@@ -1,9 +1,16 @@
-"""Compiles a kernel's callees for what is known of their arguments, and gives them to it."""
+"""Compiles a kernel's Triton callees for what is known of their arguments, and gives them to it.
+
+Triton vectorises and pipelines accesses only if it knows sizes and addresses to be multiples of 16,
+and strides to be 1. It compiles for each combination of those facts. A kernel with a `block_call`
+gets variants for two: all that change its callees' accesses to global memory, and only those that
+change their loads.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import math
+import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,14 +18,52 @@ from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.analysis.integers import power_of_two_factor
 from tirx_triton.analysis.launches import SHARED_FIELD, dynamic_shared_bytes
+from tirx_triton.backend.callees import registry
 from tirx_triton.backend.llvm import callee_floats, callees, parsing
-from tirx_triton.errors import CompileError
+from tirx_triton.errors import CompileError, Diagnostic, errors_at
 from tirx_triton.ir import ops, types
 from tirx_triton.ir.arch import SWIZZLE_PERIOD
 from tirx_triton.ir.ops import Addresses
 from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
+from tirx_triton.optimiser.search import Search
 from tirx_triton.passes import sites
 from tirx_triton.passes.triton_calls import BLOCK_CALL, THREAD_CALL
+
+_LOADS = r"(?:ld\.global|cp\.async)[\w.:]*|= load [^,]*, ptr addrspace\(1\)"
+_ACCESSES = rf"{_LOADS}|(?:st|atom|red)\.global[\w.:]*|store <\d+ x \w+>"
+
+
+def link(search: Search, *, specialise: bool) -> None:
+    kernel = search.kernel
+    if registry.is_empty() or not sites.calls(kernel.functions, THREAD_CALL, BLOCK_CALL):
+        return
+    linker = _Linker(kernel, [site.node for site in search.sites])
+    for variant in kernel.variants:
+        linker.link(variant.kernel, Facts())
+    if specialise and (calls := sites.calls(kernel.functions, BLOCK_CALL)):
+        remark = Diagnostic("block_call is compiled for what the host has tested", calls[0][1])
+        for facts in _worthwhile(search, linker):
+            linker.link(copy := replace(kernel, remarks=(remark,)), facts)
+            search.add(copy, facts)
+            kernel.remarks = ()
+    linker.link(kernel, Facts())
+
+
+def _worthwhile(search: Search, linker: _Linker) -> list[Facts]:
+    def found(pattern: str, facts: Facts) -> object:
+        texts = linker.libraries(search.kernel, facts)
+        return [sorted(re.findall(pattern, text)) for text in texts]
+
+    def fewest(pattern: str, facts: Facts) -> Facts:
+        best = found(pattern, facts)
+        return search.fewest(facts, lambda fewer: found(pattern, fewer) == best, weaken=False)
+
+    every = search.every_fact()
+    if found(_ACCESSES, every) == found(_ACCESSES, Facts()):
+        return []
+    for_accesses = fewest(_ACCESSES, every)
+    for_loads = fewest(_LOADS, for_accesses)
+    return [for_accesses] if for_loads in (Facts(), for_accesses) else [for_accesses, for_loads]
 
 
 class _Linked(NamedTuple):
@@ -27,7 +72,7 @@ class _Linked(NamedTuple):
     shared_bytes: int
 
 
-class Linker:
+class _Linker:
     """Serves one kernel and its variants, which share their launches."""
 
     def __init__(self, kernel: ir.Kernel, launches: list[ir.Launch]) -> None:
@@ -40,7 +85,7 @@ class Linker:
         """The code of each of its calls, if these facts held."""
         knowledge, found = _Knowledge(kernel, facts), []
         for call, loc in sites.calls(kernel.functions, THREAD_CALL, BLOCK_CALL):
-            with sites.at(loc):
+            with errors_at(loc):
                 found.append(self._callee(call, knowledge).llvm_ir)
         return found
 
