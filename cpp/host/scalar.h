@@ -153,9 +153,16 @@ inline Word Cast(DType to, DType from, Word value) {
   double real = DecodeFloat(from, value);
   if (to.is_float()) return EncodeFloat(to, real);
   if (to.code == kBool) return real != 0;
-  if (std::isnan(real)) return 0;
-  if (real < 0) return Wrap(to, static_cast<int64_t>(std::max(real, -0x1p63)));
-  return Wrap(to, real < 0x1p64 ? static_cast<Word>(real) : ~Word{0});
+  // As in a kernel, it saturates at the width that docs/migrating.md gives under "Casts".
+  bool through_int = from.bits >= 32 || (from.code == kFloat && to.bits <= 8);
+  int width = std::max<int>(to.bits, through_int ? 32 : 8);
+  Word top = Word{1} << (width - 1);
+  if (std::isnan(real)) return from.bits == 64 || width == 64 ? Wrap(to, top) : 0;
+  bool is_signed = to.code == kInt;
+  double end = static_cast<double>(top) * (is_signed ? 1 : 2);
+  if (real >= end) return Wrap(to, is_signed ? top - 1 : 2 * top - 1);
+  if (real >= 0) return Wrap(to, static_cast<Word>(real));
+  return is_signed ? Wrap(to, static_cast<int64_t>(std::max(real, -end))) : 0;
 }
 
 }  // namespace tirx_triton

@@ -26,8 +26,11 @@ m = T.dynamic("m", "int64")
         ({"y": lambda t: t._neg_view()}, "'y': .* a negative view"),
         ({"y": lambda t: t.to("meta")}, "'y': expected a CUDA tensor, got meta"),
         ({"x": lambda t: t[1:]}, r"'x': expected data aligned to \d+ bytes"),
-        ({"out": lambda t: t[:32]}, r"'out': expected shape\[0\] = 64 \(n\), got 32"),
-        ({"alpha": "1"}, "'alpha': expected a number, got str"),
+        (
+            {"out": lambda t: t[:32]},
+            r"'out': expected shape\[0\] = 64 \(n, where n is x.shape\[0\]\), got 32",
+        ),
+        ({"alpha": "1"}, "'alpha': expected a scalar of type float32, got str"),
     ],
 )
 def test_arguments_are_checked(changes, message):
@@ -68,10 +71,10 @@ def test_extents_strides_and_integers():
     call(whole[:, :7], out, 1, 1)
     assert torch.equal(out, whole[:, 4])
     for arguments, message in [
-        ((whole[:, :6], out, 1, 1), r"shape\[1\] = 5 .*, got 6"),
+        ((whole[:, :6], out, 1, 1), r"shape\[1\] = .* for a whole n, got 6"),
         ((whole[:, :14:2], out, 1, 1), r"strides\[1\] = 1, got 2"),
-        ((whole[:, :7], out, 256, 1), "from 0 to 255, got 256"),
-        ((whole[:, :7], out, 1.0, 1), "an integer, got float"),
+        ((whole[:, :7], out, 256, 1), "fits uint8, got 256"),
+        ((whole[:, :7], out, 1.0, 1), "a scalar of type uint8, got float"),
         ((whole[:, :7], out, 1, -1), "grid cannot be negative"),
     ]:
         with pytest.raises(ValueError, match=message):

@@ -8,7 +8,7 @@ import tvm_ffi
 from tvm_tirx import IRModule
 from tvm_tirx.script import tirx as T
 
-from tirx_triton.ir.options import capability
+from tirx_triton.ir.arch import Arch
 from tirx_triton.runtime import export
 
 n = T.dynamic("n", "int32")
@@ -19,7 +19,9 @@ TMA_LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx
 
 
 compiled = functools.cache(harness.compile)
-needs_hopper = pytest.mark.skipif(capability(harness.ARCH) < 90, reason="needs sm_90 or later")
+needs_hopper = pytest.mark.skipif(
+    Arch.named(harness.ARCH).capability < 90, reason="needs sm_90 or later"
+)
 
 
 @T.function

@@ -167,6 +167,11 @@ def test_a_strided_view_needs_a_parameter_that_declares_strides():
         harness.run(compiled(compact_sums), torch.ones(2, 8).byte()[:, :4], out.byte())
 
 
+def test_one_element_that_is_broadcast_has_the_wrong_strides():
+    with pytest.raises(ArgumentError, match=r"'x': expected strides\[1\] = 1, got 0"):
+        compiled(row_sums).emulate(torch.ones(1).expand(2, 4), torch.zeros(2))
+
+
 def test_the_stride_of_an_axis_of_one_element_does_not_matter():
     out = torch.zeros(1, dtype=torch.uint8)
     harness.run(compiled(compact_sums), torch.arange(16).byte().view(2, 8)[:1, :4], out)

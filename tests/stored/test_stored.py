@@ -3,6 +3,7 @@
 import json
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import harness
 import pytest
@@ -129,3 +130,33 @@ def test_pickles(version, operator, tmp_path):
     held["jit"].emulate(x, VALUE=2.0)
     held["autotune"].emulate(y)
     assert (x + y).tolist() == [5] * 32
+
+
+@pytest.mark.parametrize(("version", "extra"), [(1, ()), (2, (4,))])
+def test_axpy_as_an_operator(version, extra):
+    """Format 1 records no layouts, and the first files of format 2 not what is read."""
+    kernel, emulate = load(version, "axpy"), not harness.HAS_GPU or harness.ARCH != "sm_90a"
+    in_place = tirx_triton.custom_op(f"stored::axpy{version}", kernel, emulate=emulate)
+    x, y = torch.ones(2, 200, device="cpu" if emulate else "cuda")
+    in_place(x[1:101], y[::2], 2.0, *extra)  # both views need copies
+    assert y.tolist() == [3, 1] * 100
+    if version == 1:
+        with pytest.raises(ValueError, match="save the kernel again"):
+            tirx_triton.custom_op("stored::axpy_returning", kernel, outputs=["y"])
+        return
+    returning = tirx_triton.custom_op("stored::axpy_out", kernel, outputs=["y"], emulate=emulate)
+    with mock.patch.object(
+        torch, "empty", lambda size, **options: torch.full([size], 9, **options)
+    ):
+        assert returning(x, 2.0, *extra).tolist() == [2] * 200
+
+
+@since(2)
+def test_a_tensor_map_as_an_operator(version):
+    kernel, x = load(version, "tensor_map"), torch.randn(4, 32)
+    corner = tirx_triton.custom_op(
+        f"stored::corner{version}", kernel, outputs="corner", emulate=True
+    )
+    assert torch.equal(corner(x), x[:2, :16])
+    with pytest.raises(tirx_triton.ArgumentError, match="'x': expected rank 2, got rank 1"):
+        corner(x[0].to("meta"))

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 from tirx_triton.errors import ArgumentError
 from tirx_triton.frontend.annotations import REINTERPRETED, Mention
 from tirx_triton.frontend.constexprs import (
-    PACKED_FLOAT4,
     PLAIN_TYPES,
     TypeName,
     exact,
     is_torch_dtype,
 )
 from tirx_triton.frontend.templates import Template
+from tirx_triton.ir.types import FLOAT4
 from tirx_triton.runtime import mode
 
 Arguments = tuple[Any, ...]
@@ -155,14 +155,13 @@ class Binder:
 
     def _solve(self, mention: Mention, dtype: object, reading: Any) -> object:
         name = TypeName.of(dtype)
-        packing = 2 if name == PACKED_FLOAT4 else 1
+        packing = 2 if name == FLOAT4.name else 1
         if mention.part == "dtype":
             return name
-        if mention.part == "shape":
+        if mention.line is None:
             return (*map(int, reading[:-1]), *(int(last) * packing for last in reading[-1:]))
         extent = int(reading) * (packing if mention.is_last_axis else 1)
-        value, rest = divmod(extent - mention.offset, mention.factor)
-        if rest:
+        if (value := mention.line.solve(extent)) is None:
             raise self._refusal(
                 f"no whole {mention.constexpr} gives {mention.expression} = {extent}"
             )

@@ -7,12 +7,9 @@ from typing import Self, TypedDict
 
 from tirx_triton.backend.binary import Binary
 from tirx_triton.host.format import HostProgram
-from tirx_triton.ir.options import capability
+from tirx_triton.ir.arch import Arch
 
 _PARAM_BYTES = {"ptr": 8, "tensormap": 128, "i8": 1, "i16": 2, "i32": 4, "i64": 8}
-# Shared memory that one block may use, in KB, by compute capability (CUDA C++ Programming Guide,
-# "Technical Specifications per Compute Capability"). For others, only the GPU itself can tell.
-_MAX_SHARED_KB = {80: 163, 86: 99, 87: 163, 89: 99, 90: 227, 100: 227, 103: 227, 120: 99, 121: 99}
 
 
 class KernelInfo(TypedDict):
@@ -30,7 +27,7 @@ class KernelInfo(TypedDict):
 class Variant:
     """What the host program may launch in place of a kernel.
 
-    Its parameters are the general kernel's, the user's grid along each widened axis, and others.
+    Its parameters are the general kernel's, the user's grid along each coarsened axis, and others.
     """
 
     general: str
@@ -67,7 +64,7 @@ class Artifact:
                 block=list(binary.block or ()),
                 cluster=list(binary.cluster or ()),
                 static_shared_bytes=binary.resources.static_shared_bytes,
-                max_shared_bytes=_MAX_SHARED_KB.get(capability(binary.arch), 2**20) * 1024,
+                max_shared_bytes=Arch.named(binary.arch).shared_bytes,
             )
             for name, binary in self.launchable.items()
         ]

@@ -42,13 +42,18 @@ def unusable(origin: str | os.PathLike[str], error: Exception) -> ValueError:
 
 
 def _migrate(host: format.HostProgram) -> None:
-    """Later versions only add instructions, but each of the first two named the tracer anew."""
+    """Later versions only add to the format, but each of the first two renamed the tracer."""
     if (hook := _EARLIER_HOOKS.get(host["version"])) is None:
         return
     for function in host["functions"].values():
         for step in function["code"]:
             if step["op"] == "call_packed" and step["texts"][:1] == [hook]:
                 step["texts"][0] = records.HOOK
+        for param in function["params"]:
+            if param["kind"] == "tensor" and param["dtype"] != "void":
+                param.setdefault("shape", [None] * param["rank"])
+                param.setdefault("strides", [] if param["compact"] else [None] * param["rank"])
+                param.setdefault("is_read", True)
 
 
 def _for_this_triton(artifact: Artifact) -> Artifact:

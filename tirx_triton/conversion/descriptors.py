@@ -13,7 +13,6 @@ from tirx_triton.ir.types import UINT8, Kind, Type
 
 _SWIZZLES = {32: 1, 64: 2, 128: 3}  # bytes -> CUtensorMapSwizzle
 _SWIZZLED_ROWS = 8  # Triton does not swizzle a box with fewer
-_HOPPER = 90
 
 
 @dataclass(frozen=True)
@@ -59,5 +58,5 @@ def describe(node: ir.EncodeTensorMap, definitions: Definitions) -> Descriptor:
         untraceable = "PyTorch would fill a tensor map with zeros instead of NaN"
     elif len(box) > 1 and not swizzle and width in _SWIZZLES:
         untraceable = f"AOTInductor would swizzle a box of {rows} rows, which Triton does not"
-    is_known = dtypes.triton_has(node.dtype, _HOPPER) and node.dtype.kind is not Kind.BOOL
+    is_known = dtypes.triton_has(node.dtype) and node.dtype.kind is not Kind.BOOL
     return Descriptor(node.dtype if is_known else UINT8, box[::-1], fills_with_nan, untraceable)

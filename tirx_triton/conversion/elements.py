@@ -6,7 +6,7 @@ import dataclasses
 
 from tirx_triton import ir
 from tirx_triton.conversion import dtypes, inline_ptx
-from tirx_triton.errors import CompileError
+from tirx_triton.errors import errors_at
 from tirx_triton.ir.types import STRING, VOID, Kind, dtype
 
 _SCALARS = (Kind.BOOL, Kind.INT, Kind.UINT, Kind.FLOAT, Kind.MINIFLOAT)
@@ -39,11 +39,9 @@ def _launches(program: ir.Program, function: ir.Function) -> bool:
 
 
 def check_types(function: ir.Function) -> None:
-    try:
+    with errors_at(function.loc):
         for type in (function.return_type, *(param.type for param in function.params)):
             dtypes.in_triton(type)
-    except CompileError as error:
-        raise error.at(function.loc) from None
 
 
 def caller(model: ir.Kernel, function: ir.Function) -> ir.Kernel:

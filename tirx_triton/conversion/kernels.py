@@ -11,8 +11,8 @@ from tirx_triton import ir
 from tirx_triton.analysis.effects import Effects
 from tirx_triton.conversion import dtypes, inline_ptx
 from tirx_triton.conversion.descriptors import Descriptor
-from tirx_triton.conversion.names import Names
 from tirx_triton.errors import CompileError
+from tirx_triton.host.names import Names
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import FLOAT64, INT32, INT64, TENSOR_MAP, Kind, Type
 

@@ -1,230 +1,197 @@
-"""Writes a host function as a Python function."""
+"""Writes a public function, whose launches are of Triton kernels: as run, and as recorded."""
 
 from __future__ import annotations
 
-import builtins
-import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping
 
 from tirx_triton import ir
-from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.analysis.effects import Analysis
-from tirx_triton.conversion import arithmetic, checks, descriptors, dtypes, launches, variants
-from tirx_triton.conversion.arithmetic import Number, settled
-from tirx_triton.conversion.kernels import DeviceKernel
-from tirx_triton.conversion.names import Names
-from tirx_triton.conversion.scope import HostArray, MapStorage, Pointer, Scope, Value
-from tirx_triton.errors import CompileError, Location
-from tirx_triton.host import format, signature
-from tirx_triton.host.expressions import packed_layout
-from tirx_triton.ir.types import INT32, UINT8, VOID, Kind, Type
+from tirx_triton.conversion import descriptors, dtypes, variants
+from tirx_triton.conversion.kernels import DeviceKernel, launched_as
+from tirx_triton.errors import CompileError
+from tirx_triton.host import checks, format, writer
+from tirx_triton.host.names import Names
+from tirx_triton.host.python import PythonWriter, in_torch
+from tirx_triton.host.python_arithmetic import Text
+from tirx_triton.ir.ops import Effect
+from tirx_triton.ir.types import TENSOR_MAP, UINT8, Kind
 
 _LOCALS = ("traced", "device", "grid")
+_DEPENDENT = "programmatic_stream_serialization"
+_SHARED_BYTES = "dynamic_smem_bytes"
+_SHAPES = ("grid", "block", "cluster")
+_CLUSTERS = [(size, 1, 1) for size in (1, 2, 4, 8)]
 
 
-@dataclass
-class Context:
-    """What the functions of one generated module share."""
+class Launcher(PythonWriter):
+    """A tensor map's 128 bytes are a list, which holds the view that the map describes."""
 
-    analysis: Analysis
-    names: Names
-    kernels: dict[str, DeviceKernel]
-    callees: dict[str, str] = field(default_factory=dict)  # a host function -> its Python name
-    definitions: list[str] = field(default_factory=list)  # of those callees
+    def __init__(
+        self, analysis: Analysis, names: Names, kernels: Mapping[str, DeviceKernel]
+    ) -> None:
+        """`names` are those of the module."""
+        super().__init__(analysis.program.functions, Names((*names.taken, *_LOCALS)))
+        self._analysis, self._kernels = analysis, kernels
 
+    def public(self, name: str, function: ir.Function) -> str:
+        params = self.params = {var: self.names.new(var.name) for var in function.params}
+        addresses = [text for var, text in params.items() if var.type.is_address]
+        self.emit(f"traced = _is_traced({', '.join(addresses)})")
+        self.emit(f"device = _device_of(traced, {', '.join(f'{n}={n}' for n in addresses)})")
+        try:
+            self.take_arguments(function, self._analysis.of(function))
+            self.returning(function, self.values, writer.result_of(function))
+        except CompileError as error:
+            raise error.at(self.here or function.loc) from None
+        summary = ", ".join(f"{text}: {_declared(var)}" for var, text in params.items())
+        header = f"def {name}({', '.join(params.values())}):"
+        return "\n".join([header, f'    """Takes {summary or "nothing"}."""', *self.lines])
 
-def public(context: Context, name: str, function: ir.Function, host: format.Function) -> str:
-    """The function that checks its arguments, and launches."""
-    writer = _Writer(context, function)
-    params = {var: writer.names.new(var.name) for var in function.params}
-    checks.check_arguments(writer, params, host["params"], context.analysis.of(function))
-    summary = ", ".join(f"{name}: {_declared(var)}" for var, name in params.items())
-    return writer.definition(name, list(params.values()), f"Takes {summary or 'nothing'}.")
+    def argument(self, var: ir.Var, param: format.Param) -> Text:
+        if param["kind"] == "tensor_map":
+            raise CompileError(
+                f"the caller encodes the tensor map {var.name}, but Triton encodes its own; "
+                "take the tensor, and encode the map in the function"
+            )
+        return super().argument(var, param)
+
+    def condition_of(self, node: ir.If) -> str:
+        """A branch that launches a variant and holds nothing else is the optimiser's."""
+        match node.then:
+            case [ir.Launch(kernel=name) as launch] if self._kernels[name].general:
+                return variants.test(self, node.condition, launch, self._kernels[name])
+        return super().condition_of(node)
+
+    def statement(self, node: ir.Stmt) -> None:
+        if isinstance(node, ir.EncodeTensorMap):
+            self._encode(node)
+        elif isinstance(node, ir.Launch):
+            self._launch(node, self._kernels[node.kernel])
+        else:
+            super().statement(node)
+
+    def _map(self, address: ir.Expr) -> str:
+        storage = self.value(address)
+        if storage.element is not TENSOR_MAP or storage.bounds != (1, 1):
+            raise CompileError('a tensor map must lie in its own T.stack_alloca("tensormap", 1)')
+        return f"{storage.text}[0]"
+
+    def _encode(self, node: ir.EncodeTensorMap) -> None:
+        dtype = in_torch(descriptors.describe(node, self.definitions).dtype)
+        shape, strides = (
+            "".join(f"{self.value(value).text}, " for value in reversed(values))
+            for values in (node.dims, node.strides)
+        )
+        view = f"_mapped({self.pointer(node.data).text}, {dtype}, ({shape}), ({strides}))"
+        self.emit(f"{self._map(node.descriptor)} = {view}")
+
+    def _launch(self, node: ir.Launch, kernel: DeviceKernel) -> None:
+        if kernel.general:  # it is offered to users even where a variant always takes its place
+            self._arguments(node, kernel.general)
+        arguments = self._arguments(node, kernel)
+        maps = {
+            kernel.params[param]: (found.box, "nan" if found.fills_with_nan else "zero")
+            for param, found in kernel.descriptors.items()
+        }
+        written = [n for p, n in kernel.params.items() if p.type.is_address and kernel.writes(p)]
+        grid = (self.value(node.fields[f"grid.{axis}"]).text for axis in "xyz")
+        self.emit(f"grid = ({', '.join(grid)})")
+        with self.under("if _has_blocks(grid)"):
+            with self.under("if traced"):
+                self.emit(f"wrap_triton({kernel.name})", "a triton_op looks for this spelling")
+                obstacle, values = next(_untraceable(kernel), ""), ", ".join(arguments.values())
+                self.emit(
+                    f"_record('{kernel.name}', grid, {written}, {maps}, {obstacle!r}, {values})"
+                )
+            targets = ", ".join(arguments[name] for name in written)
+            for name, (box, padding) in maps.items():
+                arguments[name] = f"_described({arguments[name]}, {box}, '{padding}')"
+            passed = list(arguments.values())
+            if _DEPENDENT in node.fields:
+                passed.append(f"launch_pdl=bool({self.value(node.fields[_DEPENDENT]).text})")
+            with self.under("else"):
+                self.emit(f"_launch({kernel.name}, grid, device, {', '.join(passed)})")
+                if written:
+                    self.emit(f"_mark_written({targets})")
+
+    def _arguments(self, node: ir.Launch, kernel: DeviceKernel) -> dict[str, str]:
+        """Tell `kernel` of the launch. Gives the Python for each parameter."""
+        self._check_fields(node, kernel)
+        given = dict(zip(kernel.source.params, node.args, strict=False))
+        if not kernel.is_launched:
+            kernel.is_launched = True
+            self._order_as_arguments(kernel, given)
+        return {name: self._passed(kernel, p, given[p]) for p, name in kernel.params.items()}
+
+    def _order_as_arguments(self, kernel: DeviceKernel, given: dict[ir.Var, ir.Expr]) -> None:
+        """TIRx sorts a kernel's parameters by name. Take the function's, workspaces, extents."""
+        params = self.calls[-1].params
+        order = [*params, *(n for slot in checks.slots_of(params) for n in ir.walk(slot.declared))]
+
+        def position(param: ir.Var) -> tuple[int, bool]:
+            encoding = kernel.source.tensor_maps.get(param)
+            origin = self.definitions.origin(encoding.data if encoding else given[param])
+            if origin in order:
+                return order.index(origin), True
+            return (len(params), False) if param.type.is_address else (len(order), True)
+
+        kernel.params = {param: kernel.params[param] for param in sorted(given, key=position)}
+
+    def _check_fields(self, node: ir.Launch, kernel: DeviceKernel) -> None:
+        if kernel.source.block is None:
+            raise CompileError(
+                "Triton compiles a kernel for one block, so its shape must be a constant"
+            )
+        for field, value in node.fields.items():
+            origin = self.definitions.origin(value)
+            constant = origin.value if isinstance(origin, ir.Const) else None
+            is_carried = field.partition(".")[0] in (*_SHAPES, _DEPENDENT)
+            if field == _SHARED_BYTES:
+                if constant is None:
+                    raise CompileError(
+                        "Triton's launcher needs the size of shared memory as a constant"
+                    )
+                kernel.shared_bytes = max(kernel.shared_bytes, constant)
+            elif not is_carried and (field, constant) != ("cooperative", 0):
+                raise CompileError(f"a Triton kernel has no way to carry the launch's {field}")
+        if "cluster.x" in node.fields and kernel.source.cluster not in _CLUSTERS:
+            raise CompileError("Triton's clusters are constant, and have 2, 4 or 8 blocks along x")
+
+    def _passed(self, kernel: DeviceKernel, param: ir.Var, arg: ir.Expr) -> str:
+        if param.type is TENSOR_MAP:
+            if (encoding := kernel.source.tensor_maps.get(param)) is None:
+                raise CompileError(
+                    f"the tensor map {param.name} must be encoded by one statement, "
+                    "in the function that launches the kernel"
+                )
+            kernel.descriptors[param] = descriptors.describe(encoding, self.definitions)
+            return self._map(arg)
+        if param.type.is_address:
+            text, dtype = (pointer := self.pointer(arg)).text, pointer.element
+            if dtype and not dtypes.triton_has(dtype, fp8=kernel.source.options.target.has_fp8):
+                text, dtype = f"{text}.view(torch.uint8)", UINT8
+            kernel.dtypes[param] = dtype if kernel.dtypes.get(param, dtype) is dtype else None
+            return text
+        number = self.cast(self.value(arg), param.type)
+        if param.type.kind is Kind.FLOAT:  # the launch rounds an argument, which may stay symbolic
+            return number.unrounded or number.text
+        return self.cast(number, launched_as(param.type)).text
 
 
 def _declared(var: ir.Var) -> str:
     if isinstance(var, ir.Tensor):
-        return f"{var.dtype}[{', '.join(map(signature.show, var.shape))}]"
+        return f"{var.dtype}[{', '.join(map(checks.show, var.shape))}]"
     return "a tensor or None" if var.type.is_address else str(var.type)
 
 
-def _layout_variables(function: ir.Function) -> list[ir.Var]:
-    """The symbolic extents and strides of a callee's tensors, which its caller passes."""
-    tensors = [param for param in function.params if isinstance(param, ir.Tensor)]
-    layouts = (node for tensor in tensors for node in (*tensor.shape, *(tensor.strides or ())))
-    variables = dict.fromkeys(node for node in layouts if isinstance(node, ir.Var))
-    return [var for var in variables if var not in function.params]
-
-
-def _layout_values(param: ir.Var, arg: ir.Expr) -> Iterator[tuple[ir.Expr, ir.Expr]]:
-    if not isinstance(param, ir.Tensor):
-        return
-    if isinstance(arg, ir.Tensor):
-        shape, strides = arg.shape, arg.strides or ()
-    elif isinstance(arg, ir.Call) and arg.op == "stack_make_dltensor":
-        shape, strides = map(tuple, packed_layout(arg))
-    else:
-        return
-    for declared, actual in ((param.shape, shape), (param.strides or (), strides)):
-        if len(declared) == len(actual):
-            yield from zip(declared, actual, strict=True)
-
-
-class _Writer(Scope):
-    def __init__(self, context: Context, function: ir.Function) -> None:
-        super().__init__(Names((*context.names.taken, *_LOCALS)))
-        self._context = context
-        self._function = function
-        self._statements = list(ir.statements(function.body))
-        self._definitions = Definitions(self._statements)
-        self._here: Location | None = function.loc
-
-    def definition(self, name: str, params: Sequence[str], summary: str) -> str:
-        function = self._function
-        try:
-            self._block(function.body)
-        except CompileError as error:
-            raise error.at(self._here) from None
-        returns = any(isinstance(s, ir.Return) and s.value for s in self._statements)
-        if (
-            returns
-            and function.return_type is not VOID
-            and not isinstance(function.body[-1], ir.Return)
-        ):
-            self.emit(f"return {arithmetic.constant(0, function.return_type).text}")
-        return "\n".join([f"def {name}({', '.join(params)}):", f'    """{summary}"""', *self.lines])
-
-    def call_function(self, name: str, args: Sequence[ir.Expr]) -> Value:
-        function = self._context.analysis.program.functions.get(name)
-        if function is None:
-            raise CompileError(
-                f"{name} is a packed function of TVM, which the module will not have"
-            )
-        given = dict(zip(function.params, args, strict=True))
-        layout = {k: v for pair in given.items() for k, v in reversed([*_layout_values(*pair)])}
-        texts = [self._passed(param.type, arg) for param, arg in given.items()]
-        for var in _layout_variables(function):
-            texts.append(self._passed(var.type, layout[var]) if var in layout else "None")
-        call = f"{self._callee(function)}({', '.join(['traced', 'device', *texts])})"
-        result = INT32 if function.return_type is VOID else function.return_type
-        return Pointer(call, None) if result.is_address else Number.any(call, result)
-
-    def _passed(self, type: Type, arg: ir.Expr) -> str:
-        if type.is_address or type.kind is Kind.NONE:
-            return self.pointer(arg).text
-        return settled(arithmetic.cast(self.number(arg), type)).text
-
-    def _callee(self, function: ir.Function) -> str:
-        context = self._context
-        if function.name not in context.callees:
-            name = context.callees[function.name] = context.names.new(f"_call_{function.name}")
-            writer = _Writer(context, function)
-            names = ["traced", "device"]
-            for var in (*function.params, *_layout_variables(function)):
-                names.append(text := writer.names.new(var.name))
-                is_pointer = var.type.is_address or var.type.kind is Kind.NONE
-                pointer = Pointer(text, None)
-                writer.values[var] = pointer if is_pointer else Number.any(text, var.type)
-            summary = f"{function.name}, as other functions call it."
-            context.definitions.append(writer.definition(name, names, summary))
-        return context.callees[function.name]
-
-    def _block(self, block: ir.Block) -> None:
-        outer = self._here
-        for node in block:
-            self._here = node.loc or outer
-            self._statement(node)
-        self._here = outer
-
-    def _statement(self, node: ir.Stmt) -> None:
-        match node:
-            case ir.Bind():
-                self.bind(node.var, node.value, hoisted=node.loc is None)
-            case ir.Allocate():
-                self.values[node.tensor] = self._allocate(node.tensor)
-            case ir.Evaluate():
-                if (text := self.value(node.value).text).startswith(
-                    "_call_"
-                ) or "_fitting(" in text:
-                    self.emit(text)
-            case ir.Store():
-                self.emit(f"{self.element(node.tensor, node.index)} = {self.exact(node.value)}")
-            case ir.Assert():
-                known = isinstance(getattr(builtins, node.error_kind, None), type)
-                with self.block(f"if not {self.exact(node.condition)}"):
-                    self.emit(
-                        f"raise {node.error_kind if known else 'RuntimeError'}({node.message!r})"
-                    )
-            case ir.If():
-                with self.block(f"if {self._test(node)}"):
-                    self._block(node.then)
-                if node.otherwise:
-                    with self.block("else"):
-                        self._block(node.otherwise)
-            case ir.For():
-                self._loop(node)
-            case ir.While():
-                with self.block(f"while {self.exact(node.condition)}"):
-                    self._block(node.body)
-            case ir.Break() | ir.Continue():
-                self.emit("break" if isinstance(node, ir.Break) else "continue")
-            case ir.Return(value=ir.Expr() as value) if self._function.return_type is not VOID:
-                self.emit(f"return {self._passed(self._function.return_type, value)}")
-            case ir.Return():
-                self.emit("return")
-            case ir.EncodeTensorMap():
-                self._encode(node)
-            case ir.Launch():
-                kernel = self._context.kernels[node.kernel]
-                launches.launch(self, node, kernel, self._function, self._definitions)
-
-    def _test(self, node: ir.If) -> str:
-        """A branch that launches a variant and holds nothing else is the optimiser's."""
-        match node.then:
-            case [ir.Launch(kernel=name) as launch] if self._context.kernels[name].general:
-                return variants.test(self, node.condition, launch, self._context.kernels[name])
-        return self.exact(node.condition)
-
-    def _loop(self, node: ir.For) -> None:
-        begin = settled(self.number(node.begin))
-        counter = self.values[node.var] = Number.any(self.names.new(node.var.name), node.var.type)
-        name, end, step = counter.text, settled(self.number(node.end)), self.exact(node.step)
-        is_fixed = not any(isinstance(part, ir.Load) for part in ir.walk(node.end))
-        if is_fixed and isinstance(node.step, ir.Const) and node.step.value != 0:
-            low, high = min(begin.low, end.low), max(begin.high, end.high)
-            self.values[node.var] = replace(counter, low=low, high=high)
-            with self.block(f"for {name} in range({begin.text}, {end.text}, {step})"):
-                self._block(node.body)
-            return
-        self.emit(f"{name} = None")
-        with self.block("while True"):
-            self.emit(f"{name} = {begin.text} if {name} is None else {name} + {step}")
-            with self.block(f"if ({name} <= {end.text} if {step} < 0 else {name} >= {end.text})"):
-                self.emit("break")
-            self._block(node.body)
-
-    def _allocate(self, tensor: ir.Tensor) -> Value:
-        count = " * ".join(map(self.exact, tensor.shape)) or "1"
-        origin = functools.partial(self._definitions.origin, conversions=False)
-        stored = (origin(node.tensor) for node in self._statements if isinstance(node, ir.Store))
-        if tensor.scope != "global" or tensor in stored:
-            array = HostArray(self.names.new(tensor.name), tensor.dtype)
-            self.emit(f"{array.text} = [0] * ({count})")
-            return array
-        dtype = tensor.dtype
-        if dtype.kind is Kind.MINIFLOAT or dtype.lanes > 1 or dtype.bits < 8:
-            count, dtype = f"({count} * {dtype.bits * dtype.lanes} + 7) // 8", UINT8
-        return self.workspace(tensor.name, count, dtype, dtypes.in_torch(dtype))
-
-    def _encode(self, node: ir.EncodeTensorMap) -> None:
-        storage = self.value(node.descriptor)
-        if not isinstance(storage, MapStorage):
-            raise CompileError('a tensor map must lie in its own T.stack_alloca("tensormap", 1)')
-        dtype = dtypes.in_torch(descriptors.describe(node, self._definitions).dtype)
-        shape, strides = (
-            "".join(f"{self.exact(value)}, " for value in reversed(values))
-            for values in (node.dims, node.strides)
-        )
-        tensor = self.pointer(node.data).text
-        self.emit(f"{storage.text} = _mapped({tensor}, {dtype}, ({shape}), ({strides}))")
+def _untraceable(kernel: DeviceKernel) -> Iterator[str]:
+    """Why a graph that holds this launch would give wrong results."""
+    for descriptor in kernel.descriptors.values():
+        if descriptor.untraceable:
+            yield descriptor.untraceable
+    if kernel.descriptors and "cp.reduce.async.bulk.tensor" in kernel.ptx:
+        yield "AOTInductor would give a tensor map an integer type, and the kernel reduces into it"
+    if Effect.AWAITS_PEERS in kernel.effects.of_ops:
+        yield "it communicates with other GPUs, and a graph may give it copies of its tensors"
+    if kernel.effects.hidden_writes:
+        yield "it writes through addresses that are not simply its arguments'"

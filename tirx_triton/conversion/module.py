@@ -14,11 +14,16 @@ from importlib import resources
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis
 from tirx_triton.conversion import kernels, launchers
-from tirx_triton.conversion.names import Names
-from tirx_triton.errors import CompileError
+from tirx_triton.errors import errors_at
 from tirx_triton.host import format
+from tirx_triton.host.names import Names
 
-_SUPPORT_FILES = ("support.py", "graph_values.py", "graph_support.py")
+_SUPPORT_FILES = (
+    "conversion/support.py",
+    "host/python_support.py",
+    "conversion/graph_values.py",
+    "conversion/graph_support.py",
+)
 _REMARK = re.compile(r"  # (?:type: ignore|noqa).*")
 # Built-ins that the generated functions use, besides those that the helpers do.
 _BUILTINS = "bool float int len range round type".split()
@@ -44,26 +49,18 @@ def source(
     names = Names(_reserved())
     public = {name: names.new(name) for name in (*host["functions"], *elements)}
     devices = _device_kernels(analysis, ptx, names)
-    context = launchers.Context(analysis, names, devices)
     definitions = [
-        launchers.public(context, public[name], program.functions[name], function)
-        for name, function in host["functions"].items()
+        launchers.Launcher(analysis, names, devices).public(public[name], program.functions[name])
+        for name in host["functions"]
     ]
-    definitions += context.definitions
-    place = None
-    try:
-        for device in devices.values():
-            place = device.source.loc
-            if device.is_launched:
-                definitions.append(kernels.of_kernel(device))
-                definitions += kernels.on_views(device)
-        for name, element in elements.items():
-            place = element.function.loc
+    for device in (device for device in devices.values() if device.is_launched):
+        with errors_at(device.source.loc):
+            definitions += [kernels.of_kernel(device), *kernels.on_views(device)]
+    for name, each in elements.items():
+        with errors_at(each.function.loc):
             definitions.append(
-                kernels.of_element(public[name], element.function, element.caller, element.ptx)
+                kernels.of_element(public[name], each.function, each.caller, each.ptx)
             )
-    except CompileError as error:
-        raise error.at(place) from None
     sources = (*program.kernels.values(), *(element.caller for element in elements.values()))
     archs = ", ".join(sorted({kernel.options.arch for kernel in sources})) or "the host"
     title = f'"""{", ".join(public.values())}: generated from TIRx, for {archs}."""'
@@ -91,18 +88,18 @@ def _device_kernels(
 @functools.cache
 def _support() -> dict[str, tuple[ast.stmt, str]]:
     """Each name of the helpers -> its statement, and its text less what is for mypy."""
-    folder = resources.files(__package__)
+    folder = resources.files("tirx_triton")
     text = "".join(folder.joinpath(name).read_text("utf-8") for name in _SUPPORT_FILES)
     text = re.sub(r"\bAny\b", "object", text.replace("from typing import Any", ""))
     lines = _REMARK.sub("", text).split("\n")
     found: dict[str, tuple[ast.stmt, str]] = {}
     for node in ast.parse(text).body:
         match node:
-            case ast.ImportFrom(module=str(module)) if module.startswith(str(__package__)):
+            case ast.ImportFrom(module=str(module)) if module.startswith("tirx_triton."):
                 continue
             case ast.Import(names=[alias]) | ast.ImportFrom(names=[alias]):
                 name = alias.asname or alias.name
-            case ast.Assign(targets=[ast.Name(id=name)]):
+            case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(ast.Name(id=name)):
                 pass
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
                 pass
@@ -113,6 +110,11 @@ def _support() -> dict[str, tuple[ast.stmt, str]]:
     return found
 
 
+@functools.cache
+def _uses(name: str) -> set[str]:
+    return _names_in(_support()[name][0])
+
+
 def _names_in(node: ast.AST) -> set[str]:
     return {part.id for part in ast.walk(node) if isinstance(part, ast.Name)}
 
@@ -120,7 +122,7 @@ def _names_in(node: ast.AST) -> set[str]:
 def _reserved() -> set[str]:
     """What a module's own functions would hide from the helpers."""
     support = _support()
-    used = set().union(*(_names_in(node) for node, _ in support.values()))
+    used = set().union(*map(_uses, support))
     return {*support, *_BUILTINS, *(used & vars(builtins).keys())}
 
 
@@ -131,7 +133,7 @@ def _support_of(code: str) -> tuple[str, list[str]]:
     while pending:
         if (name := pending.pop()) in support and name not in needed:
             needed.add(name)
-            pending += _names_in(support[name][0])
+            pending += _uses(name)
     chosen = [entry for name, entry in support.items() if name in needed]
     imports = [text for node, text in chosen if isinstance(node, ast.Import | ast.ImportFrom)]
     return "\n".join(imports), [text for _, text in chosen if text not in imports]

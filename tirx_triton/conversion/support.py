@@ -1,9 +1,8 @@
-"""The helpers of generated modules. Each gets a copy of those that it uses; nothing imports this.
+"""The helpers with which generated modules launch, besides those of host/python_support.py.
 
-torch.compile traces them, so they take symbolic sizes, and tensors that have no memory.
+Each module gets a copy of those that it uses; nothing imports this.
 """
 
-import math
 from typing import Any
 
 import torch
@@ -12,10 +11,10 @@ import triton.language as tl
 from torch._subclasses.fake_tensor import is_fake
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx.experimental import proxy_tensor
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tirx_triton.conversion.graph_support import _APART, _SAME, _add_to_graph, _relation_as_length
+from tirx_triton.host.python_support import _refuse, _span
 
 _DEVICE_TYPE = "cuda"
 
@@ -104,10 +103,6 @@ def _device_of(traced: bool, /, **tensors: object) -> torch.device:
     return torch.device(_DEVICE_TYPE) if device is None else device
 
 
-def _refuse(name: str, expected: str, got: object) -> None:
-    raise ArgumentError(f"argument '{name}': expected {expected}, got {got}")
-
-
 def _check_memory(name: str, tensor: torch.Tensor) -> None:
     if tensor.is_neg() or tensor.is_conj():
         kind, cure = ("negative", "neg") if tensor.is_neg() else ("conjugate", "conj")
@@ -118,118 +113,6 @@ def _check_memory(name: str, tensor: torch.Tensor) -> None:
     if span and (is_freed or tensor.data_ptr() == offset * size):
         found = "one whose storage is freed" if is_freed else f"a {type(tensor).__name__} with none"
         _refuse(name, "a tensor with memory", found)
-
-
-@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
-def _offset_as_length(tensor: torch.Tensor, align: int) -> torch.Tensor:
-    """By how many bytes it is misaligned within its storage."""
-    return tensor.new_empty(tensor.storage_offset() * tensor.element_size() % align)
-
-
-def _check_tensor(
-    name: str, tensor: Any, dtype: torch.dtype, rank: int, align: int, traced: bool
-) -> None:
-    if tensor is None:
-        _refuse(name, "a tensor", None)
-    if tensor.dtype != dtype:
-        _refuse(name, f"dtype {dtype}", tensor.dtype)
-    if tensor.dim() != rank:
-        _refuse(name, f"rank {rank}", f"rank {tensor.dim()}")
-    if traced:  # it has no address yet, and the kernel itself traps on a misaligned one
-        if (offset := _offset_as_length(tensor, align).shape[0]) != 0 and tensor.numel() != 0:
-            _refuse(name, f"data aligned to {align} bytes", f"an offset of {offset} bytes")
-        return
-    if tensor.data_ptr() % align and tensor.numel():
-        _refuse(name, f"data aligned to {align} bytes", f"the address {tensor.data_ptr():#x}")
-
-
-def _check_contiguous(name: str, tensor: torch.Tensor) -> None:
-    if not tensor.is_contiguous():
-        _refuse(name, "a contiguous tensor", f"strides {tensor.stride()}")
-
-
-def _span(tensor: torch.Tensor) -> Any:
-    """How many elements lie from a tensor's first to its last."""
-    if tensor.numel() == 0:
-        return 0
-    return 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))  # noqa: B905
-
-
-def _integer(name: str, value: Any, low: int, high: int) -> Any:
-    if not isinstance(value, torch.SymInt):
-        if not (isinstance(value, int) or hasattr(value, "__index__")):
-            _refuse(name, "an integer", type(value).__name__)
-        value = int(value)
-    if not low <= value <= high:
-        _refuse(name, f"a value from {low} to {high}", value)
-    return value
-
-
-def _real(name: str, value: Any) -> Any:
-    if not (isinstance(value, (float, int)) or hasattr(value, "__float__")):
-        _refuse(name, "a number", type(value).__name__)
-    return float(value)
-
-
-def _signed(value: Any, bits: int) -> Any:
-    """Wrap as an integer of so many bits does. A symbolic size that fits stays as it is."""
-    half = 2 ** (bits - 1)
-    return value if -half <= value < half else (value + half) % (2 * half) - half
-
-
-def _fitting(size: Any, bits: int, source: str) -> Any:
-    if not -(2 ** (bits - 1)) <= size < 2 ** (bits - 1):
-        raise ArgumentError(f"{source} overflows int{bits}: it is {size}")
-    return size
-
-
-def _unsigned(value: Any, bits: int) -> Any:
-    return value if 0 <= value < 2**bits else value % 2**bits
-
-
-def _quotient(dividend: Any, divisor: Any) -> Any:
-    """Rounded towards zero."""
-    size = abs(dividend) // abs(divisor)
-    return size if (dividend < 0) == (divisor < 0) else -size
-
-
-def _remainder(dividend: Any, divisor: Any) -> Any:
-    return dividend - _quotient(dividend, divisor) * divisor
-
-
-def _ceil_log2(value: Any) -> int:
-    exponent = 0
-    while 2**exponent < value:
-        exponent += 1
-    return exponent
-
-
-def _reciprocal(divisor: Any, bits: int) -> Any:
-    """What a kernel multiplies by, in place of dividing."""
-    return 2 ** (bits - 1 + _ceil_log2(divisor)) // int(divisor) + 1
-
-
-def _rounded(number: Any, digits: int, limit: int) -> float:
-    """The nearest float that has so many binary digits, in a format that ends at 2**limit."""
-    value = float(guard_scalar(number))
-    if digits == 53 or not math.isfinite(value):
-        return value
-    unit = max(math.frexp(value)[1], 3 - limit) - digits
-    size = round(abs(value) / 2.0**unit) * 2.0**unit
-    return math.copysign(size if size < 2.0**limit else math.inf, value)
-
-
-def _ratio(dividend: float, divisor: float) -> float:
-    return dividend / divisor if divisor else dividend * math.copysign(math.inf, divisor)
-
-
-def _advanced(tensor: torch.Tensor, size: Any) -> torch.Tensor:
-    """A view that starts so many bytes into a contiguous tensor."""
-    if size < 0 or not tensor.is_contiguous():
-        raise ArgumentError("a pointer must stay within a contiguous tensor to be passed to Triton")
-    if size % tensor.element_size():
-        return tensor.view(-1).view(torch.uint8)[size:]
-    return tensor.view(-1)[size // tensor.element_size() :]
 
 
 def _mapped(tensor: torch.Tensor, dtype: torch.dtype, shape: Any, byte_strides: Any) -> Any:
@@ -271,9 +154,11 @@ def _start_together(traced: bool, first: torch.Tensor, second: torch.Tensor) -> 
 
 
 def _has_blocks(grid: tuple[int, int, int]) -> bool:
+    if grid[0] == 0 or grid[1] == 0 or grid[2] == 0:
+        return False
     if grid[0] < 0 or grid[1] < 0 or grid[2] < 0:
         raise ArgumentError(f"the grid cannot be negative, got {grid}")
-    return bool(grid[0] != 0 and grid[1] != 0 and grid[2] != 0)
+    return True
 
 
 def _launch(

@@ -9,21 +9,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from tirx_triton import ir
-from tirx_triton.conversion.arithmetic import Number
 from tirx_triton.conversion.kernels import DeviceKernel
-from tirx_triton.conversion.scope import Scope
+from tirx_triton.host.python import PythonWriter
+from tirx_triton.host.python_arithmetic import any_of
 
 
-def test(scope: Scope, condition: ir.Expr, launch: ir.Launch, variant: DeviceKernel) -> str:
+def test(code: PythonWriter, condition: ir.Expr, launch: ir.Launch, variant: DeviceKernel) -> str:
     assert variant.general is not None
     added = launch.args[len(variant.general.params) :]
     parts = (part for root in (condition, *added) for part in ir.walk(root))
     variables = dict.fromkeys(n for n in parts if isinstance(n, ir.Var))
-    numbers = [scope.exact(var) for var in variables if var.type.is_integer]
+    numbers = [code.value(var).text for var in variables if var.type.is_integer]
     tests = [f"_are_static(traced, {', '.join(numbers)})"] if numbers else []
     if any(argument.type.bits == 64 for argument in added):  # Inductor mistypes large constants
         tests = ["not traced"]
-    return " and ".join([*tests, *(_part(scope, part) for part in _conjuncts(condition))])
+    return " and ".join([*tests, *(_part(code, part) for part in _conjuncts(condition))])
 
 
 def _conjuncts(condition: ir.Expr) -> Iterator[ir.Expr]:
@@ -34,24 +34,24 @@ def _conjuncts(condition: ir.Expr) -> Iterator[ir.Expr]:
         yield condition
 
 
-def _part(scope: Scope, part: ir.Expr) -> str:
+def _part(code: PythonWriter, part: ir.Expr) -> str:
     match part:
         case ir.Call(op="or", args=alternatives):
-            return f"({' or '.join(_part(scope, each) for each in alternatives)})"
+            return f"({' or '.join(_part(code, each) for each in alternatives)})"
         case ir.Call(op="separate" | "eq", args=[first, second]) if first.type.is_address:
             helper = "_are_separate" if part.op == "separate" else "_start_together"
-            return f"{helper}(traced, {scope.pointer(first).text}, {scope.pointer(second).text})"
+            return f"{helper}(traced, {code.pointer(first).text}, {code.pointer(second).text})"
     addresses = []
 
     def as_number(node: ir.Expr) -> ir.Expr:
         if not (isinstance(node, ir.Call) and node.op == "cast" and node.args[0].type.is_address):
             return node
         addresses.append(address := ir.Var(node.type, "address"))
-        pointer = scope.pointer(node.args[0])
+        pointer = code.pointer(node.args[0])
         text = f"{pointer.text}.data_ptr()"
-        text = text if pointer.dtype else f"(0 if {pointer.text} is None else {text})"
-        scope.values[address] = Number.any(text, node.type)
+        text = text if pointer.element else f"(0 if {pointer.text} is None else {text})"
+        code.values[address] = any_of(node.type, text)
         return address
 
-    text = scope.exact(ir.rewritten(part, as_number))
+    text = code.value(ir.rewritten(part, as_number)).text
     return f"not traced and {text}" if addresses else text

@@ -6,13 +6,18 @@ One that names a constexpr cannot be evaluated yet, so Python keeps it as text, 
 from __future__ import annotations
 
 import ast
+import functools
+import numbers
 import re
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from tirx_triton.analysis.integers import Line, Sum, line_of
+
 _TENSOR_TYPES = ("Tensor", "Buffer")
 # A parameter of such a dtype takes tensors of another dtype and shape.
 REINTERPRETED = re.compile(r"u?int[124]\b|\dx\d|fnx\d")
+_OPERATORS: dict[type, str] = {ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul"}
 _SCALAR_TYPE = re.compile(r"\b(bool|u?int\d+|b?float\d\w*)\W*$")
 
 
@@ -24,9 +29,7 @@ class Mention(NamedTuple):
     part: Literal["dtype", "shape", "extent"]
     axis: int = 0
     is_last_axis: bool = False
-    # The extent is factor * constexpr + offset.
-    factor: int = 1
-    offset: int = 0
+    line: Line | None = None  # an extent, in terms of the constexpr
 
     @property
     def expression(self) -> str:
@@ -38,9 +41,10 @@ class Mention(NamedTuple):
 def mentions(function: Any, constexprs: Collection[str], scope: Mapping[str, Any]) -> list[Mention]:
     """`scope` has the other names that the annotations may use."""
     found: list[Mention] = []
+    outer = {**scope, **dict.fromkeys(function.__annotations__)}  # a parameter hides a name
     for parameter, annotation in function.__annotations__.items():
         if isinstance(annotation, str):
-            found += _mentions_in(parameter, _required(annotation), constexprs, scope)
+            found += _mentions_in(parameter, _required(annotation), constexprs, outer)
     return found
 
 
@@ -97,24 +101,26 @@ def _mentions_in(
     starred = [isinstance(extent, ast.Starred) for extent in extents]
     for axis, extent in enumerate(extents):
         before, after = any(starred[:axis]), any(starred[axis:])
-        if (line := _linear(extent)) and line[0] in constexprs and not (before and after):
-            constexpr, factor, offset = line
+        line = line_of(extent, functools.partial(_parts, constexprs, scope))
+        if line and not (before and after):
             index = axis - len(extents) if before else axis
-            is_last = axis == len(extents) - 1
-            yield Mention(constexpr, parameter, "extent", index, is_last, factor, offset)
+            yield Mention(line.unknown, parameter, "extent", index, axis == len(extents) - 1, line)
 
 
-def _linear(node: ast.expr) -> tuple[str, int, int] | None:
-    """(name, factor, offset) if `node` is factor * name + offset, written with literals."""
+def _parts(
+    constexprs: Collection[str], scope: Mapping[str, Any], node: ast.expr
+) -> Sum | tuple[str, ast.expr, ast.expr] | None:
     match node:
-        case ast.Name(name):
-            return name, 1, 0
-        case ast.BinOp(ast.Constant(value=int()) as left, ast.Add() | ast.Mult() as op, right):
-            return None if isinstance(right, ast.Constant) else _linear(ast.BinOp(right, op, left))
-        case ast.BinOp(left, op, ast.Constant(value=int(number))) if inner := _linear(left):
-            name, factor, offset = inner
-            if isinstance(op, ast.Mult) and number:
-                return name, factor * number, offset * number
-            if isinstance(op, ast.Add | ast.Sub):
-                return name, factor, offset + (number if isinstance(op, ast.Add) else -number)
-    return None
+        case ast.Name(name) if name in constexprs:
+            return Sum.of(name)
+        case ast.BinOp(left, op, right):
+            return _OPERATORS.get(type(op), ""), left, right
+    value = node.value if isinstance(node, ast.Constant) else _looked_up(node, scope)
+    return Sum(int(value)) if isinstance(value, numbers.Integral) else None
+
+
+def _looked_up(node: ast.expr, scope: Mapping[str, Any]) -> object:
+    """The value of a name such as `TWO` or `config.heads`, or None."""
+    if isinstance(node, ast.Attribute):
+        return getattr(_looked_up(node.value, scope), node.attr, None)
+    return scope.get(node.id) if isinstance(node, ast.Name) else None

@@ -12,10 +12,11 @@ from typing import Any
 
 import numpy as np
 
+from tirx_triton.ir.types import spelt
+
 # Two values of these types are the same if they are equal.
 PLAIN_TYPES = frozenset({int, str, type(None), type(...)})
 _BY_IDENTITY = (bool, type, enum.Enum, types.FunctionType, types.ModuleType)
-PACKED_FLOAT4 = "float4_e2m1fn"  # PyTorch has it only in pairs
 
 
 def exact(value: object, seen: dict[int, int] | None = None) -> Hashable:
@@ -104,7 +105,7 @@ class TypeName(str):
     def of(cls, dtype: object) -> TypeName:
         """`dtype` is PyTorch's or NumPy's, or a name."""
         name = str(dtype).removeprefix("torch.")
-        return cls(PACKED_FLOAT4 if name == f"{PACKED_FLOAT4}_x2" else name)
+        return cls(spelt("torch", name) or name)
 
     def __eq__(self, other: object) -> bool:
         return str.__eq__(self, self.of(other) if is_torch_dtype(other) else other)

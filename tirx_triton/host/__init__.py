@@ -1,1 +1,1 @@
-"""Compiles the host side of a program to the plain data that the C++ core runs."""
+"""Compiles the host side of a program: to bytecode for the C++ core, or to Python."""

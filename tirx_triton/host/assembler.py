@@ -6,18 +6,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tirx_triton import _core
-from tirx_triton.errors import CompileError, Location
+from tirx_triton.analysis import integers
+from tirx_triton.errors import Location
 from tirx_triton.host import format
-from tirx_triton.ir.types import BOOL, HANDLE, INT64, VOID, Kind, Type
+from tirx_triton.host.format import is_float, type_name
+from tirx_triton.host.writer import Value
+from tirx_triton.ir import ops
+from tirx_triton.ir.types import BOOL, INT64, VOID, Type
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
-_FLOATS = (Kind.FLOAT, Kind.MINIFLOAT)
+# Ops of the IR that the core has another name for.
+_RENAMED = {
+    "bitwiseand": "and",
+    "bitwiseor": "or",
+    "bitwisexor": "xor",
+    "lshift": "shl",
+    "rshift": "shr",
+}
 
 
 @dataclass(eq=False)
-class Register:
-    type: Type
-    constant: int | None = None  # a signed integer, or the bits of a float
+class Register(Value):
+    same_as: Register | None = None  # the one that holds its bits
 
 
 @dataclass(eq=False)
@@ -35,18 +44,6 @@ class _Step:
     where: str
 
 
-def is_float(type: Type) -> bool:
-    return type.kind in _FLOATS
-
-
-def type_name(type: Type) -> str:
-    if type.is_address or type.kind is Kind.NONE:
-        return "handle"
-    if type.lanes != 1 or type.bits > 64 or type.kind is Kind.STRING:
-        raise CompileError(f"the host side has no values of type {type}")
-    return type.name
-
-
 class Assembler:
     def __init__(self) -> None:
         self.here: Location | None = None
@@ -54,7 +51,7 @@ class Assembler:
         self._constants: dict[tuple[Type, int], Register] = {}
         self._steps: list[_Step] = []
 
-    def argument(self, type: Type) -> Register:
+    def incoming(self, type: Type) -> Register:
         self._arguments.append(Register(type))
         return self._arguments[-1]
 
@@ -85,38 +82,24 @@ class Assembler:
     def move(self, target: Register, value: Register) -> None:
         self.emit("move", [self.cast(value, target.type)], type=target.type, out=target)
 
-    def apply(self, op: str, left: Register, right: Register | int) -> Register:
-        if isinstance(right, int):
-            right = self.constant(right, left.type)
-        result = Register(BOOL if op in _COMPARISONS else left.type)
-        self.emit(op, [left, right], type=left.type, out=result)
+    def operate(self, op: str, left: Register, right: Register) -> Register:
+        result = Register(BOOL if op in ops.COMPARISONS else left.type)
+        self.emit(_RENAMED.get(op, op), [left, right], type=left.type, out=result)
         return result
 
     def cast(self, value: Register, type: Type) -> Register:
         source = value.type
         if type_name(source) == type_name(type):
             return value
+        # Registers are extended already, so a cast that loses no bit costs nothing.
+        is_whole = not (is_float(source) or is_float(type) or type is BOOL)
+        if is_whole and (type.bits >= 64 or integers.fits(source.limits, type)):
+            return Register(type, value.constant, same_as=value.same_as or value)
         return self.compute("cast", type, [value], [type_name(source)])
 
-    def integer(self, value: Register) -> Register:
-        """`value` as an int64, which costs nothing: registers are extended already."""
-        if is_float(value.type):
-            raise CompileError(f"expected an integer, got a {value.type}")
-        return value
-
-    def wide(self, op: str, left: Register, right: Register | int) -> Register:
-        """An operator on integers of any types, computed in 64 bits."""
-        right = self.constant(right) if isinstance(right, int) else right
-        result = Register(BOOL if op in _COMPARISONS else INT64)
-        self.emit(op, [self.integer(left), self.integer(right)], type=INT64, out=result)
-        return result
-
-    def offset(self, address: Register, count: Register, element_bytes: int = 1) -> Register:
-        if count.constant == 0:
-            return address
-        if element_bytes != 1:
-            count = self.wide("mul", count, element_bytes)
-        return self.compute("add", HANDLE, [address, count])
+    def bitcast(self, value: Register, type: Type) -> Register:
+        is_same = type_name(value.type) == type_name(type)
+        return value if is_same else self.compute("bitcast", type, [value])
 
     def place(self, label: Label) -> None:
         label.position = len(self._steps)
@@ -139,13 +122,13 @@ class Assembler:
 
     def finish(
         self, params: list[format.Param], result: Type, hidden_writes: bool
-    ) -> format.Function:
+    ) -> format.HostFunction:
         constants = list(self._constants.values())
         numbers = {register: i for i, register in enumerate(self._arguments + constants)}
 
         def number(operand: Register | Label | None) -> int:
             if isinstance(operand, Register):
-                return numbers.setdefault(operand, len(numbers))
+                return numbers.setdefault(operand.same_as or operand, len(numbers))
             return -1 if operand is None else operand.position
 
         code = [
@@ -159,7 +142,7 @@ class Assembler:
             )
             for step in self._steps
         ]
-        return format.Function(
+        return format.HostFunction(
             params=params,
             result=type_name(result),
             hidden_writes=hidden_writes,

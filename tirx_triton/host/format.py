@@ -39,6 +39,9 @@ from __future__ import annotations
 
 from typing import Any, Literal, NotRequired, TypedDict
 
+from tirx_triton.errors import CompileError
+from tirx_triton.ir.types import Kind, Type
+
 VERSION = 3  # cache/saved.py migrates the earlier ones
 
 ParamKind = Literal["tensor", "scalar", "pointer", "tensor_map", "none"]
@@ -56,7 +59,8 @@ class Param(TypedDict):
     alignment: int
     compact: bool
     writes: Writes
-    # As declared, for those who allocate. The code does the checking. Older files lack them.
+    # As declared, for those who allocate. The code does the checking. Only a tensor with a dtype
+    # has them.
     shape: NotRequired[list[Extent]]
     strides: NotRequired[list[Extent]]
     is_read: NotRequired[bool]  # the compiler saw a load or an atomic
@@ -71,7 +75,7 @@ class Instruction(TypedDict):
     where: str  # "file:line", for errors
 
 
-class Function(TypedDict):
+class HostFunction(TypedDict):
     params: list[Param]
     result: str
     hidden_writes: bool  # it may write through an address that is not simply an argument's
@@ -80,7 +84,23 @@ class Function(TypedDict):
     code: list[Instruction]
 
 
+Function = HostFunction  # the old name
+
+
 class HostProgram(TypedDict):
     version: int
     entry: str | None
-    functions: dict[str, Function]  # the public ones, with their callees inlined
+    functions: dict[str, HostFunction]  # the public ones, with their callees inlined
+
+
+def is_float(type: Type) -> bool:
+    return type.kind in (Kind.FLOAT, Kind.MINIFLOAT)
+
+
+def type_name(type: Type) -> str:
+    """As an instruction or a parameter spells it."""
+    if type.is_address or type.kind is Kind.NONE:
+        return "handle"
+    if type.lanes != 1 or type.bits > 64 or type.kind is Kind.STRING:
+        raise CompileError(f"the host side has no values of type {type}")
+    return type.name

@@ -1,11 +1,14 @@
-"""Records the shapes and strides that a function declares, so that a caller can allocate them."""
+"""The shapes and strides that a function declares, to and from the stored form."""
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Collection, Sequence
 
 from tirx_triton import ir
 from tirx_triton.host import format
+from tirx_triton.ir import types
+from tirx_triton.ir.types import HANDLE, INT64
 
 _OPERATORS = ("add", "sub", "mul", "div", "mod", "floordiv", "floormod", "min", "max")
 
@@ -35,3 +38,36 @@ def record(
             param["shape"] = [stored(extent) for extent in variable.shape]
             param["strides"] = [stored(stride) for stride in variable.strides or ()]
             param["is_read"] = position in read
+
+
+def declared(params: Sequence[format.Param]) -> list[ir.Var]:
+    """The parameters in IR again, with every integer an int64, and no name from a file."""
+    variables = [ir.Var(INT64, f"arg{position}") for position in range(len(params))]
+    symbols: dict[int, ir.Var] = collections.defaultdict(lambda: ir.Var(INT64, "symbol"))
+
+    def restored(extent: format.Extent) -> ir.Expr:
+        match extent:
+            case int():
+                return ir.Const(INT64, extent)
+            case ["argument", int(position)]:
+                return variables[position]
+            case ["variable", int(number)]:
+                return symbols[number]
+            case [op, left, right] if op in _OPERATORS:
+                return ir.Call(INT64, op, (restored(left), restored(right)))
+        return ir.Var(INT64, "unrecorded")
+
+    for at, param in enumerate(params):
+        if "shape" in param:
+            shape, strides = (
+                tuple(map(restored, part)) for part in (param["shape"], param["strides"])
+            )
+            name, dtype, alignment = (
+                variables[at].name,
+                types.dtype(param["dtype"]),
+                param["alignment"],
+            )
+            variables[at] = ir.Tensor(
+                HANDLE, name, dtype, shape, "global", alignment, strides or None
+            )
+    return variables

@@ -15,14 +15,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from tirx_triton import ir
+from tirx_triton.analysis import integers
 from tirx_triton.analysis.definitions import Definitions
-from tirx_triton.host.signature import show
+from tirx_triton.host.checks import show
+from tirx_triton.ir import ops
 from tirx_triton.ir.types import INT64, Kind
 
 _GROWING = frozenset("add sub mul lshift".split())
 _DIVISIONS = frozenset("div floordiv".split())
 _OF_SIZES = _GROWING | _DIVISIONS | frozenset("mod floormod min max cast rshift".split())
-_COMPARISONS = frozenset("eq ne lt le gt ge".split())
 # The arguments of these calls that are sizes or offsets.
 _SIZE_ARGUMENTS = {
     "alloc_workspace": slice(2, 3),
@@ -57,12 +58,15 @@ def _is_signed(node: ir.Expr) -> bool:
 
 def _wide(node: ir.Expr) -> ir.Expr:
     if isinstance(node, ir.Const):
-        return ir.Const(INT64, node.value)
-    return node if node.type is INT64 else ir.Call(INT64, "cast", (node,))
+        return ir.Const(INT64, integers.wrapped(node.value, INT64))
+    return ir.cast(node, INT64)
 
 
 def _narrowed(wide: ir.Expr, node: ir.Call) -> ir.Expr:
-    return ir.Call(node.type, "checked", (wide,), {"text": show(node)}, loc=node.loc)
+    texts = {"problem": f"{show(node)} overflows {node.type}"}
+    if node.type is not INT64:
+        texts = {"problem": f"{texts['problem']}: it is ", "advice": "; compute it in int64"}
+    return ir.Call(node.type, "checked", (wide,), texts, loc=node.loc)
 
 
 def _exact(node: ir.Expr) -> ir.Expr:
@@ -144,7 +148,7 @@ class _Sizes:
                 return node.begin, node.end, node.step
             case ir.Load() | ir.Store():
                 return [node.index]
-            case ir.Call() if node.op in _COMPARISONS:
+            case ir.Call() if node.op in ops.COMPARISONS:
                 return filter(self.is_extent, node.args)
             case ir.Call() if node.op in _SIZE_ARGUMENTS:
                 return node.args[_SIZE_ARGUMENTS[node.op]]
@@ -158,8 +162,8 @@ class _Sizes:
                 continue
             self.marked.add(node)
             if isinstance(node, ir.Call):
-                widens = node.op == "cast" or _is_signed(node)
-                pending += node.args if widens and node.op != "call" else ()
+                extends = node.op == "cast" or _is_signed(node)
+                pending += node.args if extends and node.op != "call" else ()
                 pending += self._sources.get(node.attrs.get("callee", ""), ())
             else:
                 pending += self._sources.get(node.tensor if isinstance(node, ir.Load) else node, ())
@@ -241,4 +245,4 @@ class _Bounds:
 def _comparisons(statement: ir.Stmt) -> list[ir.Call]:
     """Those in its condition or its value."""
     root = getattr(statement, "condition", None) or getattr(statement, "value", None)
-    return [x for x in ir.walk(root or []) if isinstance(x, ir.Call) and x.op in _COMPARISONS]
+    return [x for x in ir.walk(root or []) if isinstance(x, ir.Call) and x.op in ops.COMPARISONS]

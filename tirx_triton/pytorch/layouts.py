@@ -1,7 +1,7 @@
-"""Computes the shapes and strides that a function declares, from the arguments of a call.
+"""Allocates an operator's outputs, with the shapes and strides that its function declares.
 
-Each becomes a Python expression, since an operator has a few microseconds for all of them. Nothing
-but numbers goes from a kernel's file into that text. The arguments may be fake and symbolic.
+The host compiler writes one Python expression for all of them, since an operator has a few
+microseconds. The arguments may be fake and symbolic.
 """
 
 from __future__ import annotations
@@ -11,26 +11,26 @@ from typing import Any
 
 import torch
 
-from tirx_triton.frontend.constexprs import PACKED_FLOAT4
-from tirx_triton.host import format
+from tirx_triton import ir
+from tirx_triton.analysis.integers import Bounds
+from tirx_triton.errors import CompileError
+from tirx_triton.host import checks, format, layouts, python_support
+from tirx_triton.host.names import Names
+from tirx_triton.host.python import PythonWriter, in_torch, packing
+from tirx_triton.host.python_arithmetic import Text, any_of
+from tirx_triton.ir.types import Type
 
-_OPERATORS = {
-    "add": "({} + {})",
-    "sub": "({} - {})",
-    "mul": "({} * {})",
-    # Extents are not negative, so the two kinds of division agree. The kernel checks them again.
-    "div": "({} // {})",
-    "mod": "({} % {})",
-    "floordiv": "({} // {})",
-    "floormod": "({} % {})",
-    "min": "torch.sym_min({}, {})",
-    "max": "torch.sym_max({}, {})",
-}
 _larger: Callable[[Any, Any], Any] = torch.sym_max
 
 
-def _is_packed(param: format.Param, axis: int) -> bool:
-    return param["dtype"] == PACKED_FLOAT4 and axis == param["rank"] - 1
+class _SizeWriter(PythonWriter):
+    """Computes only what is used, and guards on no symbolic size. The launch does the checking."""
+
+    def named(self, name: str, value: Text) -> Text:
+        return value
+
+    def wrapped(self, type: Type, text: str, bounds: Bounds) -> Text:
+        return Text(type, text=text, bounds=bounds)
 
 
 def _filled(shape: Sequence[Any], declared: Sequence[Any]) -> list[Any]:
@@ -67,64 +67,54 @@ class Layouts:
     def __init__(
         self, params: Sequence[format.Param], outputs: Collection[int], zeroed: Collection[int]
     ) -> None:
-        self._params = params
+        self._params, self._variables = params, layouts.declared(params)
         self._inputs = [position for position in range(len(params)) if position not in outputs]
-        self._variables: dict[int, str] = {}
-        for position in self._inputs:
-            for axis, extent in enumerate(params[position].get("shape", ())):
-                actual = f"arg{position}.shape[{axis}]"
-                packed = _is_packed(params[position], axis)
-                self._solve(extent, f"({actual} * 2)" if packed else actual)
+        self._code = self._solved(outputs)
         arguments = [f"arg{position}" for position in range(len(params))]
         for position in outputs:
             allocation = self._allocation(position)
             arguments[position] = f"zeroed({allocation})" if position in zeroed else allocation
         self.complete = self._function(f"({', '.join(arguments)},)")
-        self._declared = self._function(f"[{', '.join(map(self._strides, params))}]")
+        self._declared = self._function(f"[{', '.join(map(self._strides, self._variables))}]")
 
     def strides(self, position: int, arguments: Sequence[Any]) -> list[Any]:
         """Those with which the parameter would take a copy of its argument."""
         declared = self._declared(*(arguments[at] for at in self._inputs))
         return _filled(arguments[position].shape, declared[position])
 
+    def check_ranks(self, inputs: Sequence[Any]) -> None:
+        """Raises ArgumentError for a tensor whose extents `complete` cannot read."""
+        for at, tensor in zip(self._inputs, inputs, strict=True):
+            if "shape" in (param := self._params[at]):
+                python_support._check_rank(param["name"], tensor, param["rank"])
+
+    def _solved(self, outputs: Collection[int]) -> _SizeWriter:
+        """A stride gives a variable only for an output's shape. Any other is free, for a copy."""
+        inputs = [self._variables[at] for at in self._inputs]
+        returned = checks.slots_of(self._variables[at] for at in outputs)
+        sizes = {node for slot in returned if not slot.is_stride for node in ir.walk(slot.declared)}
+        found, slots = checks.Checks(inputs), list(checks.slots_of(inputs))
+        found.solve(slot for slot in slots if not slot.is_stride)
+        found.solve(slot for slot in slots if not sizes.isdisjoint(ir.walk(slot.declared)))
+        code = _SizeWriter({}, Names(()))
+        code.values = {var: any_of(var.type, var.name) for var in inputs}
+        code.block([node for node in found.block if isinstance(node, ir.Bind)])
+        return code
+
     def _function(self, result: str) -> Any:
-        scope = {
-            "torch": torch,
-            "empty_strided": _empty_strided,
-            "device_of": device_of,
-            "zeroed": _zeroed,
-        }
-        return eval(f"lambda {', '.join(f'arg{at}' for at in self._inputs)}: {result}", scope)
+        helpers = {"empty_strided": _empty_strided, "device_of": device_of, "zeroed": _zeroed}
+        inputs = ", ".join(f"arg{at}" for at in self._inputs)
+        return eval(f"lambda {inputs}: {result}", vars(python_support) | helpers)
 
-    def _solve(self, extent: format.Extent, actual: str) -> None:
-        match extent:
-            case ["variable", int(number)]:
-                self._variables.setdefault(number, actual)
-            case ["add", inner, int(number)] | ["add", int(number), inner]:
-                self._solve(inner, f"({actual} - {number})")
-            case ["sub", inner, int(number)]:
-                self._solve(inner, f"({actual} + {number})")
-            case ["sub", int(number), inner]:
-                self._solve(inner, f"({number} - {actual})")
-            case ["mul", inner, int(number)] | ["mul", int(number), inner] if number:
-                self._solve(inner, f"({actual} // {number})")
+    def _expression(self, node: ir.Expr) -> str | None:
+        try:
+            return self._code.value(node).text
+        except CompileError:  # no input gives one of its variables
+            return None
 
-    def _expression(self, extent: format.Extent) -> str | None:
-        match extent:
-            case int():
-                return str(extent)
-            case ["argument", int(position)]:
-                return f"arg{position}"
-            case ["variable", int(number)]:
-                return self._variables.get(number)
-            case [str(name), left, right] if name in _OPERATORS:
-                first, second = self._expression(left), self._expression(right)
-                return first and second and _OPERATORS[name].format(first, second)
-        return None
-
-    def _strides(self, param: format.Param) -> str:
-        declared = () if param["dtype"] == PACKED_FLOAT4 else param.get("strides", ())
-        return f"[{', '.join(self._expression(stride) or 'None' for stride in declared)}]"
+    def _strides(self, var: ir.Var) -> str:
+        declared = var.strides if isinstance(var, ir.Tensor) and packing(var) == 1 else ()
+        return f"[{', '.join(self._expression(stride) or 'None' for stride in declared or ())}]"
 
     def _device(self) -> str:
         kinds = {at: self._params[at]["kind"] for at in self._inputs}
@@ -135,24 +125,29 @@ class Layouts:
         raise ValueError("there is no tensor among the inputs, to say which device to run on")
 
     def _allocation(self, position: int) -> str:
-        param = self._params[position]
+        param, tensor = self._params[position], self._variables[position]
         output = f"the output {param['name']!r}"
         if param["kind"] != "tensor":
             raise ValueError(f"{output} is no T.Tensor, so it has no shape")
-        name = f"{PACKED_FLOAT4}_x2" if param["dtype"] == PACKED_FLOAT4 else param["dtype"]
-        if not isinstance(dtype := getattr(torch, name, None), torch.dtype):
+        if (
+            not isinstance(tensor, ir.Tensor)
+            or not tensor.dtype.spelling.torch
+            or tensor.dtype.lanes > 1
+        ):
             raise ValueError(f"PyTorch has no dtype for {output}")
-        if "shape" not in param:
-            raise ValueError(f"this file lacks the shape of {output}; save the kernel again")
         extents = []
-        for axis, declared in enumerate(param["shape"]):
+        for axis, declared in enumerate(tensor.shape):
             if (extent := self._expression(declared)) is None:
+                is_lost = param["shape"][axis] is None
                 raise ValueError(
                     f"shape[{axis}] of {output} does not follow from the other arguments; "
                     "give the function a scalar parameter for it"
+                    + (", or save the kernel again if its file has format 1" if is_lost else "")
                 )
-            extents.append(f"{extent} // 2" if _is_packed(param, axis) else extent)
-        shape, options = ", ".join(extents), f"dtype={dtype}, device={self._device()}"
+            is_packed = packing(tensor) > 1 and axis == len(tensor.shape) - 1
+            extents.append(f"{extent} // {packing(tensor)}" if is_packed else extent)
+        shape = ", ".join(extents)
+        options = f"dtype={in_torch(tensor.dtype)}, device={self._device()}"
         if param["compact"]:
             return f"torch.empty({shape or '()'}, {options})"  # a tuple would take longer to parse
-        return f"empty_strided([{shape}], {self._strides(param)}, {options})"
+        return f"empty_strided([{shape}], {self._strides(tensor)}, {options})"

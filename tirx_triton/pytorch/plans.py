@@ -24,7 +24,7 @@ NEEDS_ITS_OWN_MEMORY = (
 
 def _is_read(output: format.Param) -> bool:
     """Code that the compiler cannot see into may add to what it is given."""
-    return output.get("is_read", True) or output["writes"] == "maybe"
+    return output.get("is_read", False) or output["writes"] == "maybe"
 
 
 class Plan:
@@ -46,7 +46,6 @@ class Plan:
         returned = [names.index(output) for output in outputs]
         mutated_at = [at for at in range(len(names)) if names[at] in mutated]
         written = {*returned, *mutated_at}
-        self._inputs = [param for at, param in enumerate(params) if at not in returned]
         self._results = operator.itemgetter(*returned) if returned else lambda arguments: None
         self._unmarked, self._unwritten = [], []
         for at, param in enumerate(params):
@@ -100,10 +99,7 @@ class Plan:
         return self._results(self._complete(*inputs))
 
     def _check_ranks(self, inputs: Sequence[Any]) -> None:
-        for param, tensor in zip(self._inputs, inputs, strict=True):
-            if "shape" in param and getattr(tensor, "ndim", None) != param["rank"]:
-                found = "None" if tensor is None else f"rank {tensor.ndim}"
-                raise ArgumentError(
-                    f"{self._name}: argument '{param['name']}': expected rank {param['rank']}, "
-                    f"got {found}"
-                ) from None
+        try:
+            self._layouts.check_ranks(inputs)
+        except ArgumentError as error:
+            raise ArgumentError(f"{self._name}: {error}") from None
