@@ -10,7 +10,7 @@ from tvm_tirx.script import tirx as T
 
 from tirx_triton import thread_call
 from tirx_triton.ir.ops import Effect
-from tirx_triton.ptx import effects
+from tirx_triton.ptx import effects, opcodes
 
 Words = T.Tensor((32,), "uint64")
 
@@ -188,7 +188,7 @@ SHUFFLE = "shfl.sync.bfly.b32 $0, $1, 1, 31, -1;"
         (f"{{ L0: {SHUFFLE} }}", Effect.EXCHANGES),
         (f"{{ .reg .pred %P; setp.ge.s32 %P, $1, 0; @%P {SHUFFLE} }}", Effect.EXCHANGES),
         ("mov.u32 $0, %laneid;", Effect.OBSERVES),
-        ("L${:uid}: mov.u32 $0, $1;", effects.ANYTHING),
+        ("L${:uid}: mov.u32 $0, $1;", opcodes.ANYTHING),
     ],
 )
 def test_inline_ptx_is_pure_only_if_it_is_read_to_be(text, effect):

@@ -9,6 +9,7 @@ from tvm_tirx.script import tirx as T
 
 from tirx_triton import CompileError, deep, frontend, ir
 from tirx_triton.analysis.definitions import Definitions
+from tirx_triton.analysis.effects import effects_of
 from tirx_triton.analysis.integers import power_of_two_factor
 from tirx_triton.host import expressions
 from tirx_triton.ir import ops, printer
@@ -115,9 +116,9 @@ def test_every_op_that_has_a_rule_has_properties():
 
 
 def test_effects_are_those_of_the_ops_inside(program):
-    assert ops.effects_of(first(program, ir.For)) is Effect.PURE
-    assert ops.effects_of(program.kernels["rows_kernel"].body) is Effect.SYNCHRONISES
-    assert ops.effects_of(ir.Call(INT32, "unheard_of", ())) is Effect.UNKNOWN
+    assert effects_of(first(program, ir.For)) is Effect.PURE
+    assert effects_of(program.kernels["rows_kernel"].body) is Effect.SYNCHRONISES
+    assert effects_of(ir.Call(INT32, "unheard_of", ())) is Effect.UNKNOWN
 
 
 def test_divisibility_follows_variables_and_loops():

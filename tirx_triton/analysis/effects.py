@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +13,25 @@ from tirx_triton.analysis.provenance import Provenance
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Addresses, CallEffects, Effect
 from tirx_triton.ir.types import HANDLE, INT32, TENSOR_MAP
+from tirx_triton.ptx import opcodes
 
 Sources = frozenset[ir.Var]
 
 _NOTHING: Sources = frozenset()
 _PRIVATE = ir.Var(HANDLE, "memory that the program allocated")
+
+
+def effects_of(root: ir.Node | ir.Block) -> Effect:
+    """What the ops under `root` may do. Loads and stores are no ops."""
+    found = set()
+    for node in ir.walk(root):
+        if isinstance(node, ir.Call):
+            found.add(ops.of_call(node).effects)
+        elif isinstance(node, ir.Ptx):
+            found.add(opcodes.of(node.opcode).effects)
+        elif isinstance(node, ir.Assert):
+            found.add(Effect.ACTS)
+    return functools.reduce(Effect.__or__, found, Effect.PURE)
 
 
 @dataclass
@@ -110,8 +125,7 @@ class _Tracer:
         effects.exposed |= effects.escaped
         effects.read = {positions[p] for p in self._closure(self._read) & positions.keys()}
         effects.read |= effects.escaped
-        for each in self._of_ops:
-            effects.of_ops |= each
+        effects.of_ops = functools.reduce(Effect.__or__, self._of_ops, Effect.PURE)
         narrow = {self._definitions.origin(tensor, conversions=False) for tensor in self._narrow}
         effects.narrow = {position for param, position in positions.items() if param in narrow}
         return effects
@@ -197,7 +211,7 @@ class _Tracer:
 
     def _ptx(self, node: ir.Ptx) -> None:
         opcode = node.opcode
-        effects, addresses, *_ = ops.of_ptx(opcode)
+        effects, addresses, reads_first, *_ = opcodes.of(opcode)
         reads, writes = addresses is Addresses.READS, addresses is Addresses.WRITES_FIRST
         self._of_ops.add(effects)
         if node.predicate is not None:
@@ -219,7 +233,7 @@ class _Tracer:
                 inputs += values
                 continue
             on_chip = slot.space.startswith(("shared", "tmem", "local", "param"))
-            if not on_chip and ((seen_address and writes) or ops.reads_first_address(opcode)):
+            if not on_chip and ((seen_address and writes) or reads_first):
                 self._read |= sources
             if writes and not seen_address and not on_chip:
                 self._write(values[0], sources)

@@ -13,8 +13,7 @@ from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import Location
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Depends
-
-_UNORDERED_LOADS = ("volatile", "acquire", "relaxed", "mmio", "local")
+from tirx_triton.ptx import opcodes
 
 # The line at which threads part ways, or None where they are together.
 Parting = Location | None
@@ -135,9 +134,7 @@ class Uniformity:
             inputs += operand.values
             if operand.slot.kind == "reg" and operand.slot.access != "r":
                 outputs += [value for value in operand.values if isinstance(value, ir.Load)]
-        parts = node.opcode.split(".")
-        plain_load = parts[0] == "ld" and not any(part in _UNORDERED_LOADS for part in parts)
-        opaque = ops.of_ptx(node.opcode).effects and not plain_load
+        opaque = not opcodes.of(node.opcode).uniform
         varies = self._any(filter(None, inputs), parting) or opaque or parting
         for output in outputs:
             self._store(output.tensor, varies)

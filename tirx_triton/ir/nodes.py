@@ -8,7 +8,7 @@ the enclosing node's location then applies.
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -30,6 +30,11 @@ class Expr(Node):
 @dataclass(slots=True, eq=False)
 class Const(Expr):
     value: Any  # int (booleans too), float or str, as `type` says
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for equal constants. It tells the zeros apart."""
+        return self.type, repr(self.value)
 
 
 @dataclass(slots=True, eq=False)
@@ -76,6 +81,11 @@ class Call(Expr):
     op: str
     args: tuple[Expr, ...]
     attrs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for calls of one op on the very same operands."""
+        return self.op, self.type, self.args, id(self.attrs) if self.attrs else None
 
 
 @dataclass(slots=True, eq=False)

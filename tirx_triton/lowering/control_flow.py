@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tirx_triton import ir
+from tirx_triton.analysis.effects import effects_of
 from tirx_triton.errors import CompileError
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import BOOL, Kind
@@ -94,7 +95,7 @@ def _while(ctx: Context, node: ir.While) -> None:
 def _is_convergent(body: ir.Block) -> bool:
     """Whether it holds inline PTX with side effects, which LLVM does not copy freely."""
     volatile = any(isinstance(node, ir.Ptx) and node.volatile for node in ir.statements(body))
-    return volatile or bool(ops.effects_of(body) & ~(ops.Effect.READS | ops.Effect.WRITES))
+    return volatile or bool(effects_of(body) & ~(ops.Effect.READS | ops.Effect.WRITES))
 
 
 def _is_short_of(ctx: Context, node: ir.For, index: Value, end: Value) -> Value:
@@ -102,7 +103,7 @@ def _is_short_of(ctx: Context, node: ir.For, index: Value, end: Value) -> Value:
     b, type = ctx.b, node.var.type
     if type.kind is not Kind.INT:
         return b.compare("ult", index, end)
-    if ops.effects_of(node.step) & ~ops.Effect.READS:
+    if effects_of(node.step) & ~ops.Effect.READS:
         return b.compare("slt", index, end)  # this step cannot be read before its time
     step = indices.value(ctx, node.step, type)
     if step.signed is not None:

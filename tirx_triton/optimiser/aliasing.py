@@ -12,13 +12,12 @@ from collections.abc import Sequence
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
-from tirx_triton.analysis.effects import Effects
+from tirx_triton.analysis.effects import Effects, effects_of
 from tirx_triton.analysis.launches import Site
-from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Effect
 from tirx_triton.ir.traversal import child_fields
 from tirx_triton.ir.types import BOOL, HANDLE, TENSOR_MAP, Kind
-from tirx_triton.ptx.effects import of_module
+from tirx_triton.ptx import opcodes
 
 _AWAITS = Effect.AWAITS_GRID | Effect.AWAITS_PEERS
 _MOST_PAIRS = 4096  # that a launch tests for overlap; their number is quadratic in the arguments
@@ -55,7 +54,7 @@ def objection(variant: ir.Kernel, ptx: str, assumed: Effects, found: Effects) ->
     """Why the promise fails, now that the kernel's CUDA C++ is compiled and its effects `found`."""
     if not variant.unaliased:
         return None
-    if of_module(ptx) & _AWAITS:
+    if any(each.effects & _AWAITS for each in opcodes.in_module(ptx)):
         return "its CUDA C++ may wait for another launch"
     if (
         found.hidden_writes
@@ -130,7 +129,7 @@ class _Hazards:
     def _written_in(self, block: ir.Block) -> set[ir.Expr]:
         stores = (node for node in ir.statements(block) if isinstance(node, ir.Store))
         found = {self._origin(node.tensor) for node in stores if node.tensor.scope == "global"}
-        return found | {_AN_OP} if ops.effects_of(block) & ~Effect.ACTS else found
+        return found | {_AN_OP} if effects_of(block) & ~Effect.ACTS else found
 
     def _access(self, tensor: ir.Tensor, written: frozenset[ir.Expr]) -> None:
         origin = self._origin(tensor)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import itertools
 
 from tirx_triton import ir
+from tirx_triton.analysis.effects import effects_of
 from tirx_triton.ir import ops
 from tirx_triton.ir.ops import Depends, Effect
 from tirx_triton.ir.types import BOOL, INT32
@@ -47,7 +48,7 @@ def _is_collective(node: ir.Node) -> bool:
 
 def _can_be_repeated(value: ir.Expr) -> bool:
     loads = any(isinstance(node, ir.Load) for node in ir.walk(value))
-    return not loads and not ops.effects_of(value)
+    return not loads and not effects_of(value)
 
 
 def _may_be_copied(node: ir.Stmt) -> bool:

@@ -36,18 +36,15 @@ class Emitter:
         self.size = 0
         self._homes: dict[ir.Expr, Region] = {}
         self._computed: dict[Hashable, ir.Var] = {}
-        self._constants: dict[tuple[Type, str], ir.Const] = {}
+        self._constants: dict[Hashable, ir.Const] = {}
         self._negations: dict[ir.Expr, ir.Expr] = {}
         self._conjuncts: dict[ir.Expr, tuple[ir.Expr, ...]] = {}
         self._guarded: dict[Step, Region] = {}  # the branches that have one arm
         self.false, self.true = self.constant(BOOL, 0), self.constant(BOOL, 1)
 
     def constant(self, type: Type, value: Any) -> ir.Const:
-        value = int(value) if type.kind is Kind.BOOL else value
-        key = (type, repr(value))  # which tells the zeros apart
-        if key not in self._constants:
-            self._constants[key] = ir.Const(type, value)
-        return self._constants[key]
+        node = ir.Const(type, int(value) if type.kind is Kind.BOOL else value)
+        return self._constants.setdefault(node.key, node)
 
     def emit(self, step: Step, scope: Region | None = None) -> None:
         """A branch or a loop is emitted when it ends, so a step for an outer scope precedes it."""
@@ -86,13 +83,13 @@ class Emitter:
         self, op: str, type: Type, args: Sequence[ir.Expr], attrs: Mapping[str, Any] | None = None
     ) -> ir.Var:
         """A pure op. Indices and conditions go as far out as they can, for every thread to find."""
-        key = (op, type, *args, id(attrs) if attrs else None)
-        found = self._computed.get(key)
+        call = ir.Call(type, op, tuple(args), attrs or {})
+        found = self._computed.get(call.key)
         if found is None or self._homes[found] not in self.scopes:
-            found = self._computed[key] = ir.Var(type, "v")
+            found = self._computed[call.key] = ir.Var(type, "v")
             is_float = type.kind in (Kind.FLOAT, Kind.MINIFLOAT)
             scope = self.scopes[-1] if is_float else self.home_of(args)
-            self.define(found, ir.Call(type, op, tuple(args), attrs or {}), scope)
+            self.define(found, call, scope)
         return found
 
     def refined(self, values: list[ir.Expr]) -> list[ir.Expr]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
+from tirx_triton.analysis.effects import effects_of
 from tirx_triton.errors import Location
-from tirx_triton.ir import ops
 from tirx_triton.ir.types import BOOL, INT32
 from tirx_triton.optimiser.evaluator import Evaluator, RunBlock, Thread, Threads
 from tirx_triton.optimiser.facts import Facts, Unsupported
@@ -74,7 +74,7 @@ class Loops:
                 for thread in threads:
                     if node.tensor in thread.values:
                         memory.forget(evaluator.tensor(node.tensor, thread))
-        if ops.effects_of(body):
+        if effects_of(body):
             memory.forget()
 
     def _require_one(self, groups: Sequence[object], why: str) -> None:
@@ -142,7 +142,7 @@ class Loops:
 
     def _unroll_wholly(self, node: ir.For, ranges: dict[Thread, _Range]) -> bool:
         iterations, *others = {self._iterations(each) for each in ranges.values()}
-        if others or iterations is None or node.unroll == 1 or ops.effects_of(node.body):
+        if others or iterations is None or node.unroll == 1 or effects_of(node.body):
             return False
         accesses = _accesses(node.body, (ir.Load, ir.Store))
         if not (accesses or self._together):
@@ -172,7 +172,7 @@ class Loops:
         if not _accesses(node.body, (ir.Store,)) and self._small_grid:
             wanted = _MOST_LOADS_IN_FLIGHT
         count = min(wanted // loads, self._iterations(each) or wanted) if loads else 0
-        if count < 2 or node.unroll is not None or ops.effects_of(node.body):
+        if count < 2 or node.unroll is not None or effects_of(node.body):
             return 1
         if _leaves_early(node.body) or _indexes_registers(node):
             return 1

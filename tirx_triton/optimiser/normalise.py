@@ -98,7 +98,10 @@ def _name_scalars(body: ir.Block) -> ir.Block:
 
 
 class _Sharing:
-    """Makes equal pure expressions one object. TIRx writes an index out again at every use."""
+    """Makes equal pure expressions one object. TIRx writes an index out again at every use.
+
+    The emitter would find them equal too, but only by evaluating each again in every attempt.
+    """
 
     def __init__(self) -> None:
         self._nodes: dict[Hashable, ir.Expr] = {}
@@ -114,7 +117,7 @@ class _Sharing:
     def _shared(self, node: ir.Expr) -> ir.Expr:
         match node:
             case ir.Const():
-                return self._nodes.setdefault((node.type, repr(node.value)), node)
+                return self._nodes.setdefault(node.key, node)
             case ir.Load():
                 tensor = self._renamed.get(node.tensor, node.tensor)  # a Let may bind a view
                 assert isinstance(tensor, ir.Tensor)
@@ -127,8 +130,7 @@ class _Sharing:
                 return self._nodes.setdefault((var, body), ir.Let(node.type, var, value, body))
             case ir.Call():
                 node = replace(node, args=tuple(map(self._shared, node.args)))
-                key = (node.op, node.type, node.args, id(node.attrs) if node.attrs else None)
-                return node if ops.of_call(node).effects else self._nodes.setdefault(key, node)
+                return node if ops.of_call(node).effects else self._nodes.setdefault(node.key, node)
         return self._renamed.get(node, node)
 
 

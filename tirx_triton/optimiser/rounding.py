@@ -13,6 +13,7 @@ from typing import Any
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
+from tirx_triton.analysis.effects import effects_of
 from tirx_triton.ir import ops
 from tirx_triton.ir.traversal import child_fields
 from tirx_triton.ir.types import FLOAT32, Kind
@@ -75,7 +76,7 @@ class _Rounding:
         result: ir.Block = []
         for node in block:
             if isinstance(node, ir.Bind | ir.Store | ir.Allocate):
-                if self._held and ops.effects_of(node):  # C++ may write a local by reference
+                if self._held and effects_of(node):  # C++ may write a local by reference
                     self._held = {}
                 result += self._simple(ir.rewritten(node, self._rule))
                 continue

@@ -38,7 +38,7 @@ class Place:
 
     @property
     def element_bytes(self) -> int:
-        return self.tensor.dtype.bits * self.tensor.dtype.lanes // 8
+        return self.tensor.dtype.stored_bits // 8
 
     @property
     def aligned_to(self) -> int:

@@ -174,6 +174,4 @@ def _from_cpp(call: ir.Call, signatures: Mapping[str, Signature]) -> ir.Call:
 
 
 def _c_type(type: types.Type) -> str:
-    if type.is_integer:
-        return f"{type}_t"
-    return {"handle": "void*", "float32": "float", "float64": "double"}.get(type.name, type.name)
+    return "void*" if type.is_address else type.spelling.cuda or type.name

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import defaultdict
 
 from tirx_triton import ir
+from tirx_triton.analysis.effects import effects_of
 from tirx_triton.errors import CompileError, Location, errors_at
-from tirx_triton.ir.ops import Effect, effects_of
+from tirx_triton.ir.ops import Effect
 from tirx_triton.ir.types import BOOL, UINT8, UINT32, Type
 from tirx_triton.passes.iket import spelling
 from tirx_triton.passes.iket.spelling import (
