@@ -13,7 +13,7 @@ from cuda.bindings import driver
 from torch.overrides import TorchFunctionMode
 
 from tirx_triton import emulator
-from tirx_triton.ir.options import capability
+from tirx_triton.ir.arch import Arch
 
 
 def _on_cpu(value: Any) -> Any:
@@ -74,7 +74,7 @@ class _Library(ctypes.CDLL):
 @contextlib.contextmanager
 def pretend(arch: str, sms: int) -> Iterator[None]:
     """A scope in which PyTorch reports a GPU, and puts what is meant for it on the CPU."""
-    major, minor = divmod(capability(arch), 10)
+    major, minor = divmod(Arch.named(arch).capability, 10)
     properties = SimpleNamespace(
         major=major, minor=minor, multi_processor_count=sms, name=arch, L2_cache_size=2**27
     )

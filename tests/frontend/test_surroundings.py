@@ -134,7 +134,7 @@ def test_nvrtc_12_gets_the_headers_of_cuda_12(tmp_path, monkeypatch):
 
 def test_a_release_that_lacks_a_module_names_those_that_we_read(monkeypatch, tmp_path):
     monkeypatch.delitem(sys.modules, "tirx_triton.frontend.standalone", raising=False)
-    monkeypatch.setitem(sys.modules, "tvm_tirx.backend.cuda.ptx", None)
+    monkeypatch.setitem(sys.modules, "tvm_tirx.backend.cuda.ptx.table", None)
     with pytest.raises(tirx_triton.CompileError, match=r"0\.1\.0a4 and apache-tvm 0\.27, not"):
         frontend.reader_for(define(tmp_path / "fill.py", FILL)["fill"])
 

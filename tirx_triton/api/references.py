@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from tirx_triton.frontend.distributions import STANDALONE, package_of
+from tirx_triton.frontend.distributions import is_standalone, package_of
 from tirx_triton.frontend.templates import is_template
 
 Reduced = tuple[Callable[..., object], tuple[object, ...]]
@@ -61,7 +61,7 @@ def portable(function: Any, name: str, wrapper: type) -> object:
     if reference := find(function, wrapper):
         return reference
     # apache-tvm's nodes crash the serialiser of the tvm-ffi that we need.
-    if is_template(function) or package_of(function).__name__ != STANDALONE:
+    if is_template(function) or not is_standalone(package_of(function)):
         raise pickle.PicklingError(
             f"cannot pickle {name}, which no module holds under any name; define it at the top of "
             "a module, or pickle the Kernel that .specialize(...) returns"

@@ -10,24 +10,19 @@ import importlib
 from collections.abc import Callable
 
 from tirx_triton import ir
-from tirx_triton.frontend.distributions import APACHE_TVM, STANDALONE, package_of, unreadable
+from tirx_triton.frontend.distributions import is_standalone, package_of, unreadable
 from tirx_triton.frontend.pipelines import DEFAULT
 from tirx_triton.frontend.reader import Reader
-
-# The top-level package of a distribution -> the module whose READER reads it.
-_READERS = {
-    STANDALONE: "tirx_triton.frontend.standalone",
-    APACHE_TVM: "tirx_triton.frontend.apache_tvm",
-}
 
 
 def reader_for(source: object) -> type[Reader]:
     """The reader for the distribution that `source` belongs to."""
     package = package_of(source)
+    name = "standalone" if is_standalone(package) else "apache_tvm"
     try:
-        module = importlib.import_module(_READERS[package.__name__])
-    except ImportError as error:
-        raise unreadable(package) from error
+        module = importlib.import_module(f"{__name__}.{name}")
+    except (AttributeError, ImportError) as error:
+        raise unreadable(package, error.name) from error
     reader: type[Reader] = module.READER
     return reader
 

@@ -14,7 +14,6 @@ from tvm import tirx
 from tvm.backend.cuda.ptx import render, table
 from tvm.ir import SequentialSpan
 from tvm.script import tirx as T
-from tvm.target import Target
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
@@ -23,7 +22,7 @@ from tirx_triton.frontend.nodes import Span, Vocabulary, classes_of, kind_of, pl
 from tirx_triton.frontend.reader import Reader
 from tirx_triton.frontend.templates import as_module
 from tirx_triton.ir import types
-from tirx_triton.ir.options import Options, capability
+from tirx_triton.ir.options import Options
 
 _KERNEL_ATTRIBUTES = {
     "tirx.launch_bounds_min_blocks_per_sm": "min_blocks_per_sm",
@@ -37,16 +36,6 @@ _REFUSED_ATTRIBUTES = ("prefetch_scope",)
 _COMMIT_COPIES, _AWAIT_COPIES = "async_commit_queue_scope", "async_wait_queue_scope"
 _TILE_CALL = "tirx_triton.tile_call"
 _LOOP_EXITS = {"break_loop": ir.Break, "continue_loop": ir.Continue}
-
-
-def _declared_arch(module: Any) -> str | None:
-    for function in module.functions.values():
-        target = function.attrs.get("target")
-        if target is not None and "arch" in target.attrs:
-            return str(target.attrs["arch"])
-        if arch := function.attrs.get("tirx.cuda_arch"):
-            return str(arch)
-    return None
 
 
 def compiler_settings() -> dict[str, Any]:
@@ -120,14 +109,8 @@ class ApacheTvmReader(Reader):
             copy[name] = tvm_ffi.structural_map(function, (tirx.TilePrimitiveCall, rule))
         return copy
 
-    def target(self, module: Any, arch: str | None, default_arch: Callable[[], str]) -> Any:
-        current = Target.current()
-        settings = dict(current.export()) if current and current.kind.name == "cuda" else {}
-        settings.pop("host", None)
-        arch = arch or settings.get("arch") or _declared_arch(module) or default_arch()
-        capability(arch)
-        # The host target only marks functions: nothing is generated for it.
-        return Target({**settings, "kind": "cuda", "arch": arch}, host="c")
+    def declared_arch(self, function: Any) -> str | None:
+        return str(function.attrs.get("tirx.cuda_arch") or "") or None
 
     def run_passes(self, module: Any, target: Any, pipeline: str) -> Any:
         return apache_tvm_pipelines.run(module, target, pipeline, _Shield)

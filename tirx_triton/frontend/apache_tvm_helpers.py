@@ -9,7 +9,6 @@ from tirx_triton import ir
 from tirx_triton.ir import types
 
 _POINTER_OFFSET = "tvm_builtin_pointer_offset"
-_PAIRS = {"float32": "float2", "float16": "half2", "bfloat16": "nv_bfloat162"}
 _PAIR_CASTS = {
     ("float32", "float16"): "__float22half2_rn",
     ("float32", "bfloat16"): "__float22bfloat162_rn",
@@ -24,7 +23,8 @@ def _is(source: str, expected: str) -> bool:
 
 def _pair_cast(call: ir.Call, name: str, source: str) -> ir.Expr:
     for (old, new), function in _PAIR_CASTS.items():
-        body = f"(({_PAIRS[new]}*)dst)[0] = {function}((({_PAIRS[old]}*)src)[0]);"
+        given, made = (types.dtype(each).spelling.cuda_vector for each in (old, new))
+        body = f"(({made}2*)dst)[0] = {function}((({given}2*)src)[0]);"
         expected = f"__forceinline__ __device__ void {name}(void* dst, void* src) {{ {body} }}"
         if _is(source, expected):
             attrs = {"source": old, "target": new}

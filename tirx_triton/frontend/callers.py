@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import Any
 
 from tirx_triton import ir
-from tirx_triton.frontend.distributions import APACHE_TVM, STANDALONE, package_of
+from tirx_triton.frontend.distributions import is_standalone, module_in, package_of
 from tirx_triton.frontend.templates import as_module
 
 CALLER = "tirx_triton_caller"
-# A distribution -> its class of functions, its keyword for the type of a call, and the caller.
+# By `is_standalone`: the class of functions, the keyword for the type of a call, and the caller.
 _SPELLINGS = {
-    STANDALONE: (
+    True: (
         "Function",
         "ty",
         """
@@ -22,7 +21,7 @@ def {name}(out: T.Tensor((1,), "{result}"), {params}):
     out[0] = call({args})
 """,
     ),
-    APACHE_TVM: (
+    False: (
         "PrimFunc",
         "ret_ty",
         """
@@ -40,7 +39,7 @@ def {name}(out: T.Buffer((1,), "{result}"), {params}):
 def called_from_a_kernel(source: Any, function: ir.Function) -> Any:
     """The module of `source`, in which only CALLER is public. Its kernel calls `function`."""
     package = package_of(source)
-    function_class, type_keyword, template = _SPELLINGS[package.__name__]
+    function_class, type_keyword, template = _SPELLINGS[is_standalone(package)]
     module = as_module(source, getattr(package.tirx, function_class), package.IRModule)
     private = {
         var: item.without_attr("global_symbol") if "global_symbol" in item.attrs else item
@@ -57,6 +56,6 @@ def called_from_a_kernel(source: Any, function: ir.Function) -> Any:
     text = template.format(
         name=CALLER, result=function.return_type, params=", ".join(params), args=", ".join(args)
     )
-    script = importlib.import_module(f"{package.__name__}.script")
+    script = module_in(package, "script")
     module[CALLER] = script.from_source(text, {"T": script.tirx, "call": call})
     return module

@@ -1,30 +1,44 @@
-"""Tells the two TIRx distributions apart without importing either."""
+"""Tells the TIRx distributions apart without importing either."""
 
 from __future__ import annotations
 
+import importlib
 import re
 import sys
 from types import ModuleType
+from typing import Any
 
 from tirx_triton.errors import CompileError
 
-STANDALONE = "tvm_tirx"
-APACHE_TVM = "tvm"
-PACKAGES = (STANDALONE, APACHE_TVM)
+PACKAGES = {"tvm_tirx": "apache-tvm-tirx", "tvm": "apache-tvm"}
 _OLDEST_APACHE_TVM = (0, 27)
 
 
-def unreadable(package: ModuleType) -> CompileError:
-    name = "apache-tvm-tirx" if package.__name__ == STANDALONE else "apache-tvm"
+def imported() -> ModuleType | None:
+    """The one that this process uses. To import the other as well would abort the process."""
+    return next(filter(None, map(sys.modules.get, PACKAGES)), None)
+
+
+def is_standalone(package: ModuleType) -> bool:
+    """Whether it has apache-tvm-tirx's spellings, which apache-tvm takes over after 0.27."""
+    return hasattr(package.tirx, "Function")
+
+
+def module_in(package: ModuleType, name: str) -> Any:
+    return importlib.import_module(f"{package.__name__}.{name}")
+
+
+def unreadable(package: ModuleType, lacking: str | None = None) -> CompileError:
     return CompileError(
         "tirx_triton reads the functions of apache-tvm-tirx 0.1.0a4 and apache-tvm 0.27, "
-        f"not those of {name} {package.__version__}"
+        f"not those of {PACKAGES[package.__name__]} {package.__version__}"
+        + (f", which has no {lacking}" if lacking else "")
     )
 
 
 def checked(package: ModuleType) -> ModuleType:
     """`package`, unless it is too old to read."""
-    if package.__name__ == APACHE_TVM:
+    if package.__name__ == "tvm":
         release = tuple(map(int, re.findall(r"\d+", package.__version__)[:2]))
         if release < _OLDEST_APACHE_TVM:
             raise unreadable(package)

@@ -14,16 +14,12 @@ from types import ModuleType
 from typing import Any
 
 from tirx_triton.errors import CompileError, CompileWarning
-from tirx_triton.frontend.distributions import APACHE_TVM, PACKAGES, STANDALONE, checked
+from tirx_triton.frontend import targets
+from tirx_triton.frontend.distributions import PACKAGES, checked, imported, is_standalone, module_in
 
 # Takes a function or module, an arch and a pipeline's name, under the Target that the caller gave.
 Compile = Callable[[Any, str | None, str | None], object]
 
-# A distribution -> the module and name of each entry point, and the name of its pipeline argument.
-_ENTRY_POINTS = {
-    STANDALONE: [("tvm_tirx.tirx", "compile", "pipeline")],
-    APACHE_TVM: [("tvm", "compile", "tir_pipeline"), ("tvm.tirx", "build", "pipeline")],
-}
 # Relax links TIRx's functions into its virtual machine, which takes only stock's runtime modules.
 _RELAX = "tvm.relax."
 # Set while stock builds for another target, since one entry point calls the other.
@@ -31,9 +27,9 @@ _in_stock = contextvars.ContextVar("in_stock", default=False)
 
 
 def _distribution() -> ModuleType:
-    """The one that this process uses. To import the other as well would abort the process."""
-    names = [name for name in PACKAGES if sys.modules.get(name)]
-    names = names or [name for name in PACKAGES if importlib.util.find_spec(name)]
+    if package := imported():
+        return checked(package)
+    names = [name for name in PACKAGES if importlib.util.find_spec(name)]
     if len(names) != 1:
         raise RuntimeError("import tvm_tirx or tvm, whichever you use, before register_backend()")
     return checked(importlib.import_module(names[0]))
@@ -43,9 +39,10 @@ def divert(compile: Compile) -> Callable[[], None]:
     """Send CUDA compilations to `compile`, until the result is called."""
     package = _distribution()
     swaps = []
-    for module, name, pipeline in _ENTRY_POINTS[package.__name__]:
-        stock = getattr(importlib.import_module(module), name)
-        ours = _diverted(package, stock, pipeline, compile)
+    for module, name in ((package, "compile"), (package.tirx, "compile"), (package.tirx, "build")):
+        if not callable(stock := getattr(module, name, None)):
+            continue
+        ours = _diverted(package, stock, compile)
         _rebind(name, stock, ours)
         swaps.append((name, ours, stock))
 
@@ -67,8 +64,9 @@ def _rebind(name: str, old: Any, new: Any) -> None:
             names[name] = new
 
 
-def _diverted(package: ModuleType, stock: Any, pipeline_name: str, compile: Compile) -> Any:
+def _diverted(package: ModuleType, stock: Any, compile: Compile) -> Any:
     signature = inspect.signature(stock)
+    pipeline_name = "tir_pipeline" if "tir_pipeline" in signature.parameters else "pipeline"
 
     @functools.wraps(stock)
     def entry_point(*args: Any, **kwargs: Any) -> Any:
@@ -87,9 +85,8 @@ def _diverted(package: ModuleType, stock: Any, pipeline_name: str, compile: Comp
                 _in_stock.reset(token)
         if not isinstance(pipeline, str | None):
             raise CompileError(f"{pipeline_name} must be a pipeline's name, got {pipeline!r}")
-        arch = str(target.attrs["arch"]) if "arch" in target.attrs else None
-        with target:
-            return compile(source, arch, pipeline)
+        with targets.using(target):
+            return compile(source, targets.arch_of(target), pipeline)
 
     return entry_point
 
@@ -116,12 +113,10 @@ def _cuda_target(package: ModuleType, source: Any, target: Any) -> Any:
     functions, dialects = _functions(source), (f"{package.__name__}.tirx.", _RELAX)
     if not all(type(function).__module__.startswith(dialects) for function in functions):
         return None
-    if package.__name__ == STANDALONE:
-        from tvm_tirx.backend.config import prepare_target
-
-        target = prepare_target(target, source)
+    if is_standalone(package):
+        target = module_in(package, "backend.config").prepare_target(target, source)
     declared = ((getattr(f, "attrs", None) or {}).get("target") for f in functions)
-    target = target or package.target.Target.current() or next(filter(None, declared), None)
+    target = target or targets.current(package) or next(filter(None, declared), None)
     if target is None:
         return None
     if isinstance(target, str | Mapping):

@@ -9,8 +9,8 @@ import re
 from typing import Any
 
 from tirx_triton import deep, ir
-from tirx_triton.frontend import includes, registries
-from tirx_triton.frontend.distributions import STANDALONE, package_of
+from tirx_triton.frontend import includes, private, registries, targets
+from tirx_triton.frontend.distributions import is_standalone, package_of
 from tirx_triton.frontend.templates import as_module
 
 # Text of a serialised or printed function that hides part of its meaning: the bits of a NaN, or an
@@ -29,8 +29,8 @@ def of_source(source: object) -> str | None:
     context = package.ir.transform.PassContext.current()
     if context.instruments:
         return None
-    describe = _serialised if package.__name__ == STANDALONE else _printed
-    settings = [package.target.Target.current(), context]
+    describe = _serialised if is_standalone(package) else _printed
+    settings = [targets.current(package), context]
 
     def attempt() -> str | None:
         try:
@@ -66,7 +66,7 @@ def _printed(source: Any, settings: list[Any]) -> str | None:
     def visit(node: Any) -> object:
         spans.append(node.span)
         if type(node) is tvm.ir.Call and type(callee := node.op) is tvm.ir.Op:
-            callees[callee.__chandle__()] = callee
+            callees[private.handle(callee)] = callee
         # Users register their own Python code to expand these.
         return tvm_ffi.VisitInterrupt() if isinstance(node, tvm.tirx.TilePrimitiveCall) else None
 

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import importlib
 import os
-import sys
 import traceback
 from collections.abc import Sequence
 from types import ModuleType
 from typing import Any
 
 from tirx_triton.errors import CompileError, Location
-from tirx_triton.frontend.distributions import PACKAGES, STANDALONE
+from tirx_triton.frontend import private
+from tirx_triton.frontend.distributions import imported, is_standalone, module_in
 from tirx_triton.frontend.nodes import kind_of, plain
 from tirx_triton.ir import types
 
@@ -20,24 +19,23 @@ _OURS = os.path.dirname(os.path.dirname(__file__))
 
 def _package() -> ModuleType:
     """The distribution whose parser is running. A process can hold only one."""
-    for name in PACKAGES:
-        if name in sys.modules:
-            return sys.modules[name]
-    raise CompileError("this can only be called inside a TIRx function")
+    if (package := imported()) is None:
+        raise CompileError("this can only be called inside a TIRx function")
+    return package
 
 
 def at_call_site(error: CompileError) -> CompileError:
     """`error` at the line that is being parsed, in a form that the parser lets through."""
     package = _package()
-    if package.__name__ == STANDALONE:
+    if is_standalone(package):
         folders = tuple(folder + os.sep for folder in (_OURS, *package.__path__))
         frames = traceback.extract_stack()[::-1]
         frame = next(frame for frame in frames if not frame.filename.startswith(folders))
         return error.at(Location(frame.filename, frame.lineno or 0, (frame.colno or 0) + 1))
-    builder = importlib.import_module("tvm.script.ir_builder").IRBuilder
+    builder = module_in(package, "script.ir_builder").IRBuilder
     if not builder.is_in_scope():
         return error
-    span = builder.current()._set_current_source_span(call("", (), ())).span
+    span = private.current_span(builder.current(), call("", (), ()))
     location = Location(span.source_name.name, span.line, span.column) if span else None
     kinds = (CompileError, package.error.DiagnosticError)
     passing: CompileError = type(CompileError.__name__, kinds, {})(error.message, location)
@@ -63,14 +61,14 @@ def as_operand(value: Any) -> tuple[Any, types.Type, Any] | None:
 def call(symbol: str, args: Sequence[Any], results: Sequence[types.Type]) -> Any:
     """A `call_extern` that gives each result as 64 bits, in a lane of its own."""
     type = str(types.UINT64.vector(len(results))) if results else "void"
-    if _package().__name__ == STANDALONE:
+    if is_standalone(_package()):
         return _script().call_extern(symbol, *args, ty=type)
     return _script().call_extern(type, symbol, *args)
 
 
 def unpacked(packed: Any, results: Sequence[types.Type]) -> list[Any]:
     """The results of a `call`. For several, it becomes a statement, so that it runs once."""
-    script, standalone = _script(), _package().__name__ == STANDALONE
+    script, standalone = _script(), is_standalone(_package())
     lanes = [packed]
     if len(results) > 1:
         packed = script.bind_(packed) if standalone else script.bind(packed)
@@ -88,4 +86,4 @@ def unpacked(packed: Any, results: Sequence[types.Type]) -> list[Any]:
 
 
 def _script() -> Any:
-    return importlib.import_module(f"{_package().__name__}.script.tirx")
+    return module_in(_package(), "script.tirx")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tirx_triton.errors import Location
+from tirx_triton.frontend import private
 
 _BINARY = (
     "Add Sub Mul Div Mod FloorDiv FloorMod Min Max EQ NE LT LE GT GE And Or "
@@ -32,8 +33,7 @@ def kind_of(node: Any) -> str:
 
 @functools.cache
 def _kind(node_class: Any) -> str:
-    key: str = node_class.__tvm_ffi_type_info__.type_key
-    return key.rpartition(".")[2]
+    return private.type_key(node_class).rpartition(".")[2]
 
 
 def plain(value: Any) -> Any:
@@ -54,8 +54,7 @@ def plain(value: Any) -> Any:
     if kind == "DictAttrs":
         return {str(key): plain(item) for key, item in value.items()}
     if kind.endswith(("Attr", "Attrs")):
-        fields = type(value).__tvm_ffi_type_info__.fields
-        return {field.name: plain(getattr(value, field.name)) for field in fields}
+        return {name: plain(getattr(value, name)) for name in private.field_names(value.__class__)}
     return str(value)
 
 
@@ -68,12 +67,6 @@ def dtype_of(node: Any) -> str:
 def op_of(call: Any) -> str:
     """A call's registered name without its namespace, and "" if it calls a function."""
     return str(getattr(call.op, "name", "")).partition(".")[2]
-
-
-def handle(node: Any) -> int:
-    """A node's identity. Python makes a new wrapper each time that a field is read."""
-    address: int = node.__chandle__()
-    return address
 
 
 class Span(NamedTuple):

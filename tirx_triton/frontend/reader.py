@@ -11,10 +11,13 @@ from typing import Any, ClassVar
 from tirx_triton import deep, ir
 from tirx_triton.analysis.launches import describe_kernels
 from tirx_triton.errors import CompileError, Location
-from tirx_triton.frontend import launches, pipelines, promotion, ptx, python, simplifier
+from tirx_triton.frontend import launches, pipelines, promotion, ptx, python, simplifier, targets
+from tirx_triton.frontend.distributions import package_of
 from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, kind_of, plain
+from tirx_triton.frontend.private import handle
 from tirx_triton.frontend.ramps import as_ramp
 from tirx_triton.ir import types
+from tirx_triton.ir.arch import Arch
 from tirx_triton.ir.options import Options
 from tirx_triton.ir.types import Type
 
@@ -55,8 +58,8 @@ class Reader(abc.ABC):
         """A function, template or module as a module."""
 
     @abc.abstractmethod
-    def target(self, module: Any, arch: str | None, default_arch: Callable[[], str]) -> Any:
-        """The Target to run the passes for."""
+    def declared_arch(self, function: Any) -> str | None:
+        """The one that a function names, other than in its Target."""
 
     @abc.abstractmethod
     def run_passes(self, module: Any, target: Any, pipeline: str) -> Any:
@@ -82,6 +85,10 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def options(self, function: Any) -> Options:
         """How stock would compile this device function."""
+
+    def entry_arch(self, module: Any) -> str | None:
+        """The one that a `T.device_entry` names."""
+        return None
 
     def parameter(self, node: Any) -> ir.Var:
         return self.define(node)
@@ -110,6 +117,21 @@ class Reader(abc.ABC):
                 raise error.at(self.here) from error.__cause__
 
         return deep.run(work)
+
+    def target(self, module: Any, arch: str | None, default_arch: Callable[[], str]) -> Any:
+        """The Target to run the passes for."""
+        package = package_of(module)
+        settings = targets.cuda_settings(package)
+        declared = (
+            targets.arch_of(function.attrs.get("target")) or self.declared_arch(function)
+            for function in module.functions.values()
+        )
+        arch = arch or settings.get("arch") or next(filter(None, declared), None)
+        arch = arch or self.entry_arch(module) or default_arch()
+        Arch.named(arch)
+        settings.pop("host", None)
+        # The host target only marks functions: nothing is generated for it.
+        return package.target.Target({**settings, "kind": "cuda", "arch": arch}, host="c")
 
     def _first_location(self, module: Any) -> Location | None:
         for function in module.functions.values():
@@ -229,7 +251,7 @@ class Reader(abc.ABC):
 
     def define(self, node: Any) -> ir.Var:
         """Our variable for a TIRx one. It is made on first sight, as a symbolic extent is."""
-        var = self._vars.get(node.__chandle__())
+        var = self._vars.get(handle(node))
         if var is None:
             name, node_type = plain(node.name), node.ty
             if kind_of(node_type) in ("TensorType", "BufferType"):
@@ -237,11 +259,11 @@ class Reader(abc.ABC):
             else:
                 var = ir.Var(self.type(node_type), name)
             var.loc = self.location(node)
-            self._vars[node.__chandle__()] = var
+            self._vars[handle(node)] = var
         return var
 
     def is_defined(self, node: Any) -> bool:
-        return node.__chandle__() in self._vars
+        return handle(node) in self._vars
 
     def tensor_var(self, node: Any) -> ir.Tensor:
         var = self.define(node)
@@ -307,7 +329,7 @@ class Reader(abc.ABC):
     # Expressions
 
     def expr_Var(self, node: Any) -> ir.Expr:
-        return self._vars.get(node.__chandle__()) or self.define(node)
+        return self._vars.get(handle(node)) or self.define(node)
 
     def expr_IntImm(self, node: Any) -> ir.Expr:
         return ir.Const(self.type(node.ty), int(node.value))

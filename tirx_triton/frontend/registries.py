@@ -5,14 +5,13 @@ A user's own Python code has no digest. With any of it registered, only the pass
 
 from __future__ import annotations
 
-import ctypes
 import functools
-import importlib
 from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import Any
 
-from tirx_triton.frontend.distributions import STANDALONE
+from tirx_triton.frontend import private
+from tirx_triton.frontend.distributions import is_standalone, module_in
 
 _LOWERINGS = [
     f"{target}.{step}"
@@ -20,27 +19,27 @@ _LOWERINGS = [
     for step in ("FLowerIntrinsic", "FLegalize")
 ]
 _PROPERTIES = ("TCallEffectKind", "TVectorizable", "TGlobalSymbol")
-# Of TVMFFIFunctionCell.cpp_call in tvm-ffi's C ABI: after the object's header and `safe_call`.
-_CPP_CALL_OFFSET = 24 + 8
 
 
 def describe(package: ModuleType, ops: Collection[str]) -> str | None:
     """For a function that calls `ops`. It is None if the user's code may take part."""
     pipelines = package.tirx.compilation_pipeline
     factories = [*pipelines.PIPELINE_MAP.values()]
-    factories += getattr(pipelines, "_DEFAULT_PIPELINE_SELECTORS", ())
+    factories += private.pipeline_selectors(pipelines) if is_standalone(package) else []
     called = [package.ir.Op.get(name) for name in sorted(ops)]
     rules = list(_lowering_rules(package, called))
     if not (
         all(_belongs_to(package, factory) for factory in factories)
-        and all(_is_native(rule) for _, _, rule in rules)
+        and all(private.is_native(rule) for _, _, rule in rules)
         and all(_has_stock_expansion(package, op) for op in called)
         and _has_stock_instructions(package, ops)
     ):
         return None
     # One of TIRx's own rules may have been registered for another op or target.
     numbers: dict[int, int] = {}
-    shared = [(*key, numbers.setdefault(rule.__chandle__(), len(numbers))) for *key, rule in rules]
+    shared = [
+        (*key, numbers.setdefault(private.handle(rule), len(numbers))) for *key, rule in rules
+    ]
     names = sorted((name, item.__qualname__) for name, item in pipelines.PIPELINE_MAP.items())
     properties = [str(_attribute(op, name)) for op in called for name in _PROPERTIES]
     return f"{shared} {names} {properties}"
@@ -54,16 +53,12 @@ def _belongs_to(package: ModuleType, function: object) -> bool:
     return str(getattr(function, "__module__", "")).partition(".")[0] == package.__name__
 
 
-def _is_native(function: Any) -> bool:
-    return bool(ctypes.c_void_p.from_address(function.__chandle__() + _CPP_CALL_OFFSET).value)
-
-
 def _lowering_rules(package: ModuleType, called: list[Any]) -> Iterator[tuple[str, int, Any]]:
     """Also those of ops that the function does not call, since passes and rules add calls."""
     for name in _LOWERINGS:
         rules: Iterable[Any]
-        if package.__name__ == STANDALONE:
-            rules = package.ir._ffi_api.GetOpAttrColumn(name) or ()
+        if is_standalone(package):
+            rules = private.attribute_of_each_op(package, name)
         else:
             rules = (_attribute(op, name) for op in (*_builtin_ops(package), *called))
         yield from ((name, index, rule) for index, rule in enumerate(rules) if rule is not None)
@@ -84,6 +79,7 @@ def _has_stock_expansion(package: ModuleType, op: Any) -> bool:
 
 
 def _has_stock_instructions(package: ModuleType, ops: Iterable[str]) -> bool:
-    table = importlib.import_module(f"{package.__name__}.backend.cuda.ptx.table")
+    table = module_in(package, "backend.cuda.ptx.table")
     entries = (table.TABLE.get(op.removeprefix("tirx.ptx.")) for op in ops if ".ptx." in op)
-    return {id(entry) for entry in entries if entry is not None} <= set(map(id, table._ENTRIES))
+    stock = set(map(id, private.stock_instructions(table)))
+    return all(entry is None or id(entry) in stock for entry in entries)

@@ -15,7 +15,8 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, dtype_of, handle, kind_of, op_of
+from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, dtype_of, kind_of, op_of
+from tirx_triton.frontend.private import handle
 from tirx_triton.frontend.wrapping import RING, Wrapping
 
 OPAQUE = "tirx_triton_opaque"

@@ -1,4 +1,4 @@
-"""The reader for apache-tvm-tirx, whose module is `tvm_tirx`."""
+"""The reader for apache-tvm-tirx's spellings, in whichever package has them."""
 
 from __future__ import annotations
 
@@ -9,23 +9,22 @@ from collections.abc import Callable
 from typing import Any
 
 import tvm_ffi
-import tvm_tirx
-from tvm_tirx import tirx
-from tvm_tirx.backend.config import prepare_target
-from tvm_tirx.backend.cuda.ptx import render, table
-from tvm_tirx.ir import Call, CallSiteLoc, Evaluate, ForKind, RegionStmt, SourceLoc, StringImm
-from tvm_tirx.ir.transform import PassContext, pass_instrument
-from tvm_tirx.target import Target
-from tvm_tirx.tirx.tile.instruction import SPECS
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
-from tirx_triton.frontend import pipelines, ptx, simplifier
+from tirx_triton.frontend import pipelines, private, ptx, simplifier, targets
+from tirx_triton.frontend.distributions import imported, module_in
 from tirx_triton.frontend.nodes import Span, Vocabulary, classes_of, kind_of, plain
 from tirx_triton.frontend.reader import Reader
 from tirx_triton.frontend.templates import as_module
 from tirx_triton.ir import types
-from tirx_triton.ir.options import Options, capability
+from tirx_triton.ir.options import Options
+
+tvm: Any = imported()
+tirx, Call, Evaluate = tvm.tirx, tvm.ir.Call, tvm.ir.Evaluate
+render, table = (module_in(tvm, f"backend.cuda.ptx.{name}") for name in ("render", "table"))
+_prepare_target = module_in(tvm, "backend.config").prepare_target
+_TILE_OPS = module_in(tvm, "tirx.tile.instruction").SPECS
 
 # Regions that only mark their body, for passes that have run by now.
 _TRANSPARENT_REGIONS = ("tirx.device_context", "tirx.device_scope")
@@ -33,23 +32,11 @@ _MARKING_REGION = "tirx.compute_scope"  # no pass acts on it
 _TYPE_LEGALISATION = ("tirx.BF16ComputeLegalize", "tirx.FP8ComputeLegalize")  # we have those types
 
 
-def _declared_arch(module: Any) -> str | None:
-    for function in module.functions.values():
-        target = function.attrs.get("target")
-        if target is not None and "arch" in target.attrs:
-            return str(target.attrs["arch"])
-        config = json.loads(function.attrs.get("backend_config") or "{}")
-        if arch := config.get("cuda", {}).get("arch"):
-            return str(arch)
-    target = prepare_target(None, module)
-    return str(target.attrs["arch"]) if target is not None and "arch" in target.attrs else None
-
-
 @functools.lru_cache(maxsize=4096)
 def _spans(loc: Any) -> list[Span]:
-    if isinstance(loc, CallSiteLoc):
+    if isinstance(loc, tvm.ir.CallSiteLoc):
         return _spans(loc.caller) + _spans(loc.callee)
-    if not isinstance(loc, SourceLoc):
+    if not isinstance(loc, tvm.ir.SourceLoc):
         return []
     start, end = (loc.start_line, loc.start_column), (loc.end_line, loc.end_column)
     return [Span(plain(loc.source_name.name), start, end)]
@@ -57,27 +44,27 @@ def _spans(loc: Any) -> list[Span]:
 
 @functools.cache
 def _register_op(name: str) -> Any:
-    tvm_tirx.ir._ffi_api.RegisterOp(name, "")
-    op = tvm_tirx.ir.Op.get(name)
-    op.set_attr("TCallEffectKind", int(tvm_tirx.ir.CallEffectKind.Pure))
+    private.register_op(tvm, name)
+    op = tvm.ir.Op.get(name)
+    op.set_attr("TCallEffectKind", int(tvm.ir.CallEffectKind.Pure))
     op.set_attr("TVectorizable", True)
     return op
 
 
 _VOCABULARY = Vocabulary(
-    folder=os.path.dirname(tvm_tirx.__file__) + os.sep,
+    folder=os.path.dirname(tvm.__file__) + os.sep,
     marks_constant_branches=True,
-    classes=classes_of(tvm_tirx.ir, tvm_tirx.ir.prim),
+    classes=classes_of(tvm.ir, tvm.ir.prim),
     spans=lambda node: _spans(node.loc),
     call=lambda op, args, type: Call(op, args, ty=type),
     origin=lambda node: node.loc,
-    store=lambda old, value: tvm_tirx.ir.TensorStore(old.dest, old.indices, value, old.loc),
+    store=lambda old, value: tvm.ir.TensorStore(old.dest, old.indices, value, old.loc),
     stored=lambda store: store.dest,
     counter=lambda loop: (loop.var, loop.begin, loop.end),
     register_op=_register_op,
     written_operands=functools.partial(ptx.written_operands, table, render),
 )
-_Shield = pass_instrument(simplifier.shield_for(_VOCABULARY))
+_Shield = tvm.ir.transform.pass_instrument(simplifier.shield_for(_VOCABULARY))
 
 
 class StandaloneReader(Reader):
@@ -86,34 +73,32 @@ class StandaloneReader(Reader):
     ptx_render = render
 
     def module_of(self, source: Any) -> Any:
-        return as_module(source, tirx.Function, tvm_tirx.IRModule)
+        return as_module(source, tirx.Function, tvm.IRModule)
 
     def with_tile_calls(self, module: Any, kept: Callable[[Any], bool]) -> Any:
         def rule(node: Any) -> Any:
             call = node.value
-            if type(call) is not Call or getattr(call.op, "name", None) not in SPECS:
+            if type(call) is not Call or getattr(call.op, "name", None) not in _TILE_OPS:
                 return node
             if not kept(node):
                 return Evaluate(0)
             # Each thread has its own instance of the void type, and the passes take no other.
             call = Call(call.op, call.args, call.attrs, call.ty_args, call.loc, ty="void")
-            name, body = StringImm("tile"), Evaluate(call, node.loc)
-            return RegionStmt(_MARKING_REGION, [name], [], None, body, loc=node.loc)
+            name, body = tvm.ir.StringImm("tile"), Evaluate(call, node.loc)
+            return tvm.ir.RegionStmt(_MARKING_REGION, [name], [], None, body, loc=node.loc)
 
         functions = {
             name: tvm_ffi.structural_map(function, (Evaluate, rule))
             for name, function in module.functions.items()
         }
-        return tvm_tirx.IRModule(functions, attrs=module.attrs, global_infos=module.global_infos)
+        return tvm.IRModule(functions, attrs=module.attrs, global_infos=module.global_infos)
 
-    def target(self, module: Any, arch: str | None, default_arch: Callable[[], str]) -> Any:
-        current = Target.current()
-        settings = dict(current.export()) if current and current.kind.name == "cuda" else {}
-        settings.pop("host", None)
-        arch = arch or settings.get("arch") or _declared_arch(module) or default_arch()
-        capability(arch)
-        # The host target only marks functions: nothing is generated for it.
-        return Target({**settings, "kind": "cuda", "arch": arch}, host="c")
+    def declared_arch(self, function: Any) -> str | None:
+        config = json.loads(function.attrs.get("backend_config") or "{}")
+        return config.get("cuda", {}).get("arch") or None
+
+    def entry_arch(self, module: Any) -> str | None:
+        return targets.arch_of(_prepare_target(None, module))
 
     def run_passes(self, module: Any, target: Any, pipeline: str) -> Any:
         """Without the search for common subexpressions, or the last simplification.
@@ -122,7 +107,7 @@ class StandaloneReader(Reader):
         LLVM finds them anyway.
         """
         config = {"tirx.disable_cse_tir": True}
-        context = PassContext.current()
+        context = tvm.ir.transform.PassContext.current()
         with pipelines.context_without(context, _TYPE_LEGALISATION, config, _Shield()):
             if pipeline == pipelines.DEFAULT:
                 stages = tirx.get_default_tir_pipeline(target, module, target_to_bind=target)
@@ -176,7 +161,9 @@ class StandaloneReader(Reader):
 
     def stmt_For(self, node: Any, out: ir.Block) -> ir.Stmt:
         begin, end = self.expr(node.begin), self.expr(node.end)
-        return self.loop(node, self.define(node.var), begin, end, node.kind == ForKind.UNROLLED)
+        return self.loop(
+            node, self.define(node.var), begin, end, node.kind == tvm.ir.ForKind.UNROLLED
+        )
 
     def stmt_RegionStmt(self, node: Any, out: ir.Block) -> None:
         op = node.op.name

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import inspect
 import keyword
 import re
 import traceback
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from tirx_triton.errors import CompileError, Location
 from tirx_triton.frontend import annotations as annotated
+from tirx_triton.frontend import private, targets
 from tirx_triton.frontend.constexprs import TypeName, exact_values, is_torch_dtype
-from tirx_triton.frontend.distributions import STANDALONE, package_of
+from tirx_triton.frontend.distributions import is_standalone, module_in, package_of
 
 _NO_SOURCE = re.compile(r"could not get source code|source code not available")
 
@@ -90,14 +89,12 @@ class Template:
     @property
     def keeps_absent_parameters(self) -> bool:
         """Whether an optional parameter that was specialised to None still takes an argument."""
-        return self._package.__name__ == STANDALONE
+        return is_standalone(self._package)
 
     @property
     def _scope(self) -> Mapping[str, Any]:
         """The names that the annotations see. Only apache-tvm-tirx keeps those that are local."""
-        source = self._source
-        local = getattr(source, "_definition_scope", {})
-        return ChainMap(local, source._closure_vars, source.func.__globals__)
+        return private.scope_of(self._source, keeps_locals=is_standalone(self._package))
 
     def parameter_type(self, name: str) -> str:
         """As far as the annotation of a `@T.jit` function tells."""
@@ -127,8 +124,7 @@ class Template:
 
     def _parse(self, values: Mapping[str, object]) -> Any:
         # TIRx's own cache takes constexprs that are equal for the same.
-        source = copy.copy(self._source)
-        source._cache = {}
+        source = private.without_cache(self._source)
         try:
             key = exact_values(values)
             if key not in self._specialised:
@@ -162,19 +158,13 @@ class Template:
         """A scope in which `config` overrides the current Target's CUDA BackendConfig."""
         if not config:
             return contextlib.nullcontext()
-        if self._package.__name__ != STANDALONE:
+        if not is_standalone(self._package):
             raise CompileError("apache-tvm has no BackendConfig; that needs apache-tvm-tirx")
-        from tvm_tirx.backend.config import merge_backend_configs
-        from tvm_tirx.target import Target
-
-        current = Target.current()
-        settings = dict(current.export()) if current and current.kind.name == "cuda" else {}
+        merge = module_in(self._package, "backend.config").merge_backend_configs
+        settings = targets.cuda_settings(self._package)
         try:
-            merged = merge_backend_configs(settings.get("backend_config"), {"cuda": config})
+            merged = merge(settings.get("backend_config"), {"cuda": config})
         except (TypeError, ValueError) as error:
             raise CompileError(str(error)) from error
         settings.update(kind="cuda", arch=settings.get("arch") or default_arch())
-        target: contextlib.AbstractContextManager[object] = Target(
-            {**settings, "backend_config": merged}
-        )
-        return target
+        return targets.using(self._package.target.Target({**settings, "backend_config": merged}))

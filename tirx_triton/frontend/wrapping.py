@@ -7,14 +7,8 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
-from tirx_triton.frontend.nodes import (
-    OPERATORS,
-    Vocabulary,
-    dtype_of,
-    handle,
-    kind_of,
-    op_of,
-)
+from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, dtype_of, kind_of, op_of
+from tirx_triton.frontend.private import handle
 from tirx_triton.ir import types
 
 # The low bits of these operators' results depend only on the low bits of their operands.
@@ -29,7 +23,7 @@ _DEEPEST_DIVISION = 3
 _UNKNOWN = (-math.inf, math.inf)
 
 
-class _Facts(NamedTuple):
+class _Estimate(NamedTuple):
     low: float
     high: float
     may_wrap: bool = False  # it is the result of arithmetic that may have overflowed
@@ -42,8 +36,7 @@ def _limits(dtype: str) -> tuple[float, float]:
     type = types.dtype(dtype)
     if not type.is_integer:
         return (0, 1) if type.kind is types.Kind.BOOL else _UNKNOWN
-    signed = type.kind is types.Kind.INT
-    return -(2 ** (type.bits - 1)) * signed, 2 ** (type.bits - signed) - 1
+    return type.limits
 
 
 def _fits(low: float, high: float, dtype: str) -> bool:
@@ -55,7 +48,7 @@ def _is_power_of_two(node: Any) -> bool:
     return kind_of(node) == "IntImm" and node.value > 0 and int(node.value).bit_count() == 1
 
 
-def _interval(kind: str, a: _Facts, b: _Facts) -> tuple[float, float]:
+def _interval(kind: str, a: _Estimate, b: _Estimate) -> tuple[float, float]:
     if kind == "FloorMod" and b.low > 0:
         return 0, b.high - 1
     if kind == "BitwiseAnd" and max(a.low, b.low) >= 0:
@@ -90,7 +83,7 @@ class Wrapping:
         from tvm_ffi import WalkResult, structural_walk
 
         self._vocabulary = vocabulary
-        self._facts: dict[int, _Facts] = {}
+        self._estimates: dict[int, _Estimate] = {}
         self._values: dict[int, Any] = {}  # of bound variables
         self._counters: dict[int, tuple[Any, Any]] = {}  # the first value, and one past the last
         self._stored: dict[int, list[Any]] = defaultdict(list)  # in each local tensor
@@ -181,19 +174,19 @@ class Wrapping:
         is_position = handle(cast) in self._in_indices and not facts.is_data
         return not (is_position and types.dtype(target).bits >= 32)
 
-    def _of(self, node: Any) -> _Facts:
-        if (key := handle(node)) not in self._facts:
+    def _of(self, node: Any) -> _Estimate:
+        if (key := handle(node)) not in self._estimates:
             self._kept.append(node)
-            self._facts[key] = self._derive(node)
-        return self._facts[key]
+            self._estimates[key] = self._derive(node)
+        return self._estimates[key]
 
-    def _derive(self, node: Any) -> _Facts:
+    def _derive(self, node: Any) -> _Estimate:
         kind, dtype = kind_of(node), dtype_of(node)
         if kind == "IntImm":
             value = int(node.value)
-            return _Facts(value, value, is_data=abs(value) > _LARGEST_STRIDE, weight=abs(value))
+            return _Estimate(value, value, is_data=abs(value) > _LARGEST_STRIDE, weight=abs(value))
         if "int" not in dtype:
-            return _Facts(*(_limits(dtype) if dtype else _UNKNOWN), is_data="float" in dtype)
+            return _Estimate(*(_limits(dtype) if dtype else _UNKNOWN), is_data="float" in dtype)
         operands = [self._of(operand) for operand in self._operands(node)]
         if not operands:
             return self._leaf(node, kind, dtype)
@@ -213,7 +206,7 @@ class Wrapping:
         weight = 1 if self.overflows_constants(node) else self._weight(node)
         bounds = (low, high) if is_small else _UNKNOWN
         divisions = max(facts.divisions for facts in operands) + self._divides(node)
-        return _Facts(*bounds, may_wrap and not is_small, is_data, weight, divisions)
+        return _Estimate(*bounds, may_wrap and not is_small, is_data, weight, divisions)
 
     @staticmethod
     def _divides(node: Any) -> bool:
@@ -235,29 +228,31 @@ class Wrapping:
         is_ring = kind_of(node) in ("Add", "Sub", "Mul") and "int" in dtype_of(node)
         return is_ring and not _fits(0, self._weight(node), dtype_of(node))
 
-    def _leaf(self, node: Any, kind: str, dtype: str) -> _Facts:
+    def _leaf(self, node: Any, kind: str, dtype: str) -> _Estimate:
         bounds = _limits(dtype) if types.dtype(dtype).bits <= 16 else _UNKNOWN
         if kind == "TensorLoad":
-            return _Facts(*bounds, is_data=self._is_data(node.source))
+            return _Estimate(*bounds, is_data=self._is_data(node.source))
         if kind == "Call":
-            return _Facts(*bounds, is_data=op_of(node) == "reinterpret" or "atomic" in op_of(node))
+            return _Estimate(
+                *bounds, is_data=op_of(node) == "reinterpret" or "atomic" in op_of(node)
+            )
         if handle(node) in self._counters:
             begin, end = self._counters[handle(node)]
-            ends = [_Facts(0, 0) if each is None else self._of(each) for each in (begin, end)]
-            return _Facts(min(each.low for each in ends), max(each.high for each in ends))
-        return _Facts(*bounds, is_data=handle(node) in self._scalars)
+            ends = [_Estimate(0, 0) if each is None else self._of(each) for each in (begin, end)]
+            return _Estimate(min(each.low for each in ends), max(each.high for each in ends))
+        return _Estimate(*bounds, is_data=handle(node) in self._scalars)
 
     def _is_data(self, tensor: Any) -> bool:
         """A local tensor holds positions if only those are stored, and it never scales its own."""
         if (key := handle(tensor)) not in self._holds_data:
             stored = self._stored.get(key)
             self._holds_data[key] = not stored or not str(tensor.scope()).startswith("local")
-            known = len(self._facts)
+            known = len(self._estimates)
             self._holds_data[key] |= any(
                 self._of(value).is_data or self._multiplies(value, key) for value in stored or ()
             )
-            while self._holds_data[key] and len(self._facts) > known:
-                self._facts.popitem()  # which took it for a position
+            while self._holds_data[key] and len(self._estimates) > known:
+                self._estimates.popitem()  # which took it for a position
         return self._holds_data[key]
 
     def _multiplies(self, node: Any, tensor: int, in_product: bool = False) -> bool:

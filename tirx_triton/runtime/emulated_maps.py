@@ -1,12 +1,13 @@
 """Stands in for TIRx's `runtime.cuTensorMapEncodeTiled` while programs are emulated."""
 
 import ctypes
-import sys
 from itertools import islice
 from typing import Any
 
 from tirx_triton import _core
 from tirx_triton.errors import CompileError
+from tirx_triton.frontend.distributions import imported
+from tirx_triton.ir import types
 from tirx_triton.runtime.live_tensors import LiveTensors
 
 _NAME = "runtime.cuTensorMapEncodeTiled"
@@ -15,7 +16,7 @@ _replaced: list[Any] = []  # While ours is in place: TIRx's own, which without C
 
 def install(wanted: bool) -> None:
     """Put ours in place, or take it out. TIRx registers its own on import, so ours must follow."""
-    if wanted == bool(_replaced) or not (sys.modules.get("tvm_tirx") or sys.modules.get("tvm")):
+    if wanted == bool(_replaced) or not imported():
         return
     import tvm_ffi
 
@@ -37,8 +38,6 @@ def _address(pointer: Any) -> int:
 def _encode(target: Any, dtype: Any, rank: int, data: Any, *fields: int) -> None:
     """Like TIRx's own, it refuses a map with a RuntimeError."""
     from tirx_triton.emulator import encode_tensor_map
-    from tirx_triton.host.tensor_maps import data_type_of
-    from tirx_triton.ir.types import dtype as type_named
 
     own = _replaced[0] if _replaced else None
     if own and not LiveTensors().holding(_address(data)):
@@ -52,7 +51,7 @@ def _encode(target: Any, dtype: Any, rank: int, data: Any, *fields: int) -> None
     )
     forced = next(values, -1)
     try:
-        code = data_type_of(type_named(str(dtype)), None if forced < 0 else forced)
+        code = types.tensor_map_data_type(types.dtype(str(dtype)), None if forced < 0 else forced)
     except CompileError as error:
         raise RuntimeError(f"{_NAME}: {error.message}") from None
     operands = [code, _address(data), *options, *dims, *strides, *box, *steps]

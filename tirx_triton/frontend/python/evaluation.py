@@ -21,7 +21,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from tirx_triton.errors import CompileError
-from tirx_triton.frontend.nodes import Span, handle, kind_of, op_of, plain
+from tirx_triton.frontend.nodes import Span, kind_of, op_of, plain
+from tirx_triton.frontend.private import handle
 from tirx_triton.frontend.python.source import Place, is_call_of, span_of
 from tirx_triton.frontend.python.steps import Body, Step, effects_of
 from tirx_triton.ir import ops

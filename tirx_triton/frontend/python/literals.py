@@ -12,7 +12,8 @@ from collections import defaultdict
 from typing import Any
 
 from tirx_triton.errors import CompileError
-from tirx_triton.frontend.nodes import OPERATORS, dtype_of, handle, kind_of, op_of, plain
+from tirx_triton.frontend.nodes import OPERATORS, dtype_of, kind_of, op_of, plain
+from tirx_triton.frontend.private import handle
 from tirx_triton.frontend.python.steps import Body, Step, effects_of
 from tirx_triton.ir import ops
 

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tirx_triton.frontend.nodes import Span, Vocabulary, handle, kind_of, op_of, plain
+from tirx_triton.frontend.nodes import Span, Vocabulary, kind_of, op_of, plain
+from tirx_triton.frontend.private import field_names, handle
 from tirx_triton.frontend.python.source import Files, Place
 from tirx_triton.ir import ops
 
@@ -237,5 +238,4 @@ class Body:
 
 @functools.cache
 def _block_fields(kind: Any) -> list[str]:
-    names = {field.name for field in kind.__tvm_ffi_type_info__.fields}
-    return [name for name in _BLOCKS if name in names]
+    return [name for name in _BLOCKS if name in field_names(kind)]

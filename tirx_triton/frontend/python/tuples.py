@@ -12,7 +12,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tirx_triton.frontend.nodes import handle
+from tirx_triton.frontend.private import handle
 from tirx_triton.frontend.python.steps import Body, Step, effects_of
 from tirx_triton.ir import ops
 
