@@ -23,6 +23,8 @@ from tirx_triton.runtime.kernel import Kernel
 from tirx_triton.runtime.mode import emulation
 from tirx_triton.tracing.recording import trace
 
+__version__ = "0.1.0"
+
 __all__ = [
     "ArgumentError",
     "CompileError",

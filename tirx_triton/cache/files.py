@@ -1,4 +1,4 @@
-"""Versioned, checksummed files of JSON, and dataclasses as JSON values.
+"""Versioned, checksummed files of dataclasses, as JSON.
 
 A file is MAGIC, VERSION as four little-endian bytes, a checksum, and then JSON that zlib has
 compressed. Reading one runs no code from it.
@@ -6,17 +6,14 @@ compressed. Reading one runs no code from it.
 
 from __future__ import annotations
 
-import base64
-import dataclasses
-import functools
 import hashlib
 import json
 import os
-import types
-import typing
 import zlib
 from pathlib import Path
 from typing import Any, TypeVar
+
+import msgspec
 
 _T = TypeVar("_T")
 
@@ -28,7 +25,7 @@ _BODY_START = _DIGEST_START + hashlib.sha256().digest_size
 
 
 def encode(record: object, compression: int = 9) -> bytes:
-    body = zlib.compress(json.dumps(_to_json(record)).encode(), compression)
+    body = zlib.compress(json.dumps(msgspec.to_builtins(record)).encode(), compression)
     return MAGIC + VERSION.to_bytes(4, "little") + _checksum(VERSION, body) + body
 
 
@@ -77,56 +74,13 @@ def decode(data: bytes, kind: type[_T], path: Path | str) -> _T:
     if version < 1 or _checksum(version, body) != data[_DIGEST_START:_BODY_START]:
         raise ValueError(f"{path} is damaged: its checksum does not match")
     try:
-        record: _T = _from_json(json.loads(zlib.decompress(body)), kind)
+        hook = _as_array if version < 3 else None
+        return msgspec.convert(json.loads(zlib.decompress(body), object_hook=hook), kind)
     except (TypeError, ValueError, RecursionError, zlib.error) as error:
         raise ValueError(f"{path} is damaged: {error}") from error
-    return record
 
 
-@functools.cache
-def _fields(kind: Any) -> dict[str, Any] | None:
-    """The type of each field of a dataclass or a named tuple, or None for another type."""
-    if dataclasses.is_dataclass(kind) or hasattr(kind, "_fields"):
-        return typing.get_type_hints(kind)
-    return None
-
-
-def _to_json(value: Any) -> Any:
-    kind: Any = type(value)
-    if (fields := _fields(kind)) is not None:
-        return {name: _to_json(getattr(value, name)) for name in fields}
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    if isinstance(value, dict):
-        return {key: _to_json(item) for key, item in value.items()}
-    return [_to_json(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _expect(value: Any, kind: type[_T]) -> _T:
-    if not isinstance(value, kind):
-        raise TypeError(f"expected {kind.__name__}, found {type(value).__name__}")
-    return value
-
-
-def _from_json(value: Any, kind: Any) -> Any:
-    """Rebuild a value of the annotated type. Fields that it does not have are passed over."""
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (types.UnionType, typing.Union):
-        options = [option for option in arguments if option is not types.NoneType]
-        return value if value is None or len(options) > 1 else _from_json(value, options[0])
-    if origin is tuple and Ellipsis not in arguments:
-        return tuple(
-            _from_json(*pair) for pair in zip(_expect(value, list), arguments, strict=True)
-        )
-    if origin in (tuple, list):
-        return origin(_from_json(item, arguments[0]) for item in _expect(value, list))
-    if origin is dict:
-        return {key: _from_json(item, arguments[1]) for key, item in _expect(value, dict).items()}
-    if kind is Any or origin is not None:
-        return value
-    if (fields := _fields(kind)) is not None:
-        present = fields.keys() & _expect(value, dict).keys()
-        return kind(**{name: _from_json(value[name], fields[name]) for name in present})
-    if kind is bytes:
-        return base64.b64decode(_expect(value, str), validate=True)
-    return _expect(value, dict if typing.is_typeddict(kind) else kind)
+def _as_array(fields: dict[str, Any]) -> object:
+    """Formats 1 and 2 hold a named tuple as an object."""
+    is_tuple = tuple(fields) in (("file", "line", "column"), ("message", "location"))
+    return list(fields.values()) if is_tuple else fields
