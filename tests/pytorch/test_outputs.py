@@ -26,7 +26,7 @@ def register(name, function, **options):
 
 
 def schema(operator):
-    return "(" + str(operator._opoverload._schema).partition("(")[2]
+    return "(" + str(operator.schema).partition("(")[2]
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +112,7 @@ def test_a_call_that_nothing_watches_skips_the_dispatcher(monkeypatch):
     operator(x, x[0])
     operator._backend_fns.clear()
     assert torch.equal(torch.ops.tirx_outputs.unwatched(x, x[1]), x * x[1])
-    monkeypatch.setattr(operator, "_opoverload", None)
+    monkeypatch.setattr(operator, "overload", None)
     assert torch.equal(operator(x, x[1]), x * x[1])
 
 

@@ -93,7 +93,9 @@ class Specialising(abc.ABC, Generic[_L]):
 
         facts, arguments = self.binder.facts(args, kwargs)
         eagerly = functools.partial(self.emulate if emulated else self.__call__, *args, **kwargs)
-        return graphs.call_in_dynamo(self._handle, (*facts,), arguments, emulated, eagerly)
+        return graphs.call_in_dynamo(
+            self._handle, (*facts,), arguments, emulated, mode.arch, eagerly
+        )
 
     def _resolve(self, args: Arguments, kwargs: Values) -> tuple[_L, Arguments]:
         facts, arguments = self.binder.facts(args, kwargs)

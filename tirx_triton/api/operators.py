@@ -9,7 +9,7 @@ from tirx_triton.api.jit_base import Specialising
 from tirx_triton.runtime.kernel import Kernel
 
 if TYPE_CHECKING:
-    from torch._library.custom_ops import CustomOpDef
+    from tirx_triton.pytorch.definition import Operator
 
 
 def custom_op(
@@ -21,7 +21,7 @@ def custom_op(
     mutates_args: Iterable[str] | None = None,
     emulate: bool = False,
     **constexprs: object,
-) -> CustomOpDef:
+) -> Operator:
     """Register `kernel` as the operator `name`, such as "mylib::rms_norm", and return it.
 
     The operator allocates and returns the tensors named in `outputs`, and takes the other run-time

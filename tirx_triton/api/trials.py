@@ -8,8 +8,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.ptx.opcodes import Contact
 from tirx_triton.runtime import interop
-from tirx_triton.runtime.contact import Contact
 from tirx_triton.runtime.kernel import Kernel
 
 _T = TypeVar("_T")

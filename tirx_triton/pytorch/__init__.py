@@ -1,1 +1,4 @@
-"""Kernels as operators of PyTorch's dispatcher. Of these modules, only `direct` needs no torch."""
+"""Kernels as PyTorch's operators, and in its graphs.
+
+`direct`, `private` and `storage` can be imported without PyTorch.
+"""

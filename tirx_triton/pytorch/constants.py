@@ -8,14 +8,21 @@ import types
 from typing import Any
 
 import torch
-from torch._dynamo.comptime import comptime
-from torch._dynamo.guards import GuardBuilder, install_guard
-from torch._dynamo.source import AttrSource, CallFunctionNoArgsSource
-from torch._dynamo.variables import ConstantVariable
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tirx_triton.errors import ArgumentError
 from tirx_triton.frontend.constexprs import state_of
+from tirx_triton.pytorch.private import (
+    AttrSource,
+    CallFunctionNoArgsSource,
+    ConstantVariable,
+    GuardBuilder,
+    _pytorch_internals,
+    comptime,
+    guard_scalar,
+    install_guard,
+    traced_assignments,
+    traced_local,
+)
 
 NUMBERS = (int, float, bool, torch.SymInt, torch.SymFloat, torch.SymBool)
 _GUARDED = (str, bytes, types.NoneType, types.EllipsisType, torch.dtype, enum.Enum, type)
@@ -65,11 +72,6 @@ def _zero(value: float) -> float:
     return found[-1]
 
 
-def _traced(context: Any, name: str) -> Any:
-    """What torch.compile holds for a variable of the function that it is tracing."""
-    return context.get_local(name)._i_will_not_complain_if_bc_breaks_VariableTracker().realize()
-
-
 def _guard_on_result(source: Any, *path: str) -> None:
     """Guard on what the method at the end of these attributes returns."""
     result = CallFunctionNoArgsSource(functools.reduce(AttrSource, path, source))
@@ -78,22 +80,24 @@ def _guard_on_result(source: Any, *path: str) -> None:
 
 def _name_attributes(context: Any) -> None:
     """Fill `names` with those of `value`. In 2.11, torch.compile cannot trace `vars`."""
-    variable = _traced(context, "value")
-    known = getattr(variable, "value", None)
-    effects = context._i_will_not_complain_if_bc_breaks_InstructionTranslator().output.side_effects
-    names = {**state_of(known), **effects.store_attr_mutations.get(variable, {})}
-    _traced(context, "names").items += map(ConstantVariable.create, names)
-    if variable.source is not None and hasattr(known, "__dict__"):
-        _guard_on_result(variable.source, "__dict__", "__len__")
+    with _pytorch_internals():
+        variable = traced_local(context, "value")
+        known = getattr(variable, "value", None)
+        names = {**state_of(known), **traced_assignments(context, variable)}
+        traced_local(context, "names").items += map(ConstantVariable.create, names)
+        if variable.source is not None and hasattr(known, "__dict__"):
+            _guard_on_result(variable.source, "__dict__", "__len__")
 
 
 def _sign_zero(context: Any) -> None:
     """Add to `found` the zero that `value` was traced with."""
-    variable = _traced(context, "value")
-    if hasattr(variable, "sym_num"):
-        _traced(context, "found").items.append(ConstantVariable.create(variable.sym_num.node.hint))
-    if variable.source is not None:
-        _guard_on_result(variable.source, "hex")
+    with _pytorch_internals():
+        variable = traced_local(context, "value")
+        if hasattr(variable, "sym_num"):
+            zero = ConstantVariable.create(variable.sym_num.node.hint)
+            traced_local(context, "found").items.append(zero)
+        if variable.source is not None:
+            _guard_on_result(variable.source, "hex")
 
 
 def unpacked(data: Any) -> Any:

@@ -3,27 +3,43 @@
 from __future__ import annotations
 
 import functools
+import pkgutil
 from collections.abc import Callable
 from typing import Any, Self
 
 import torch
-from torch import _C
-from torch._C import DispatchKey, DispatchKeySet
-from torch._library import autograd, custom_ops
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from tirx_triton.errors import ArgumentError
-from tirx_triton.pytorch import functional
+from tirx_triton.pytorch import functional, private
+from tirx_triton.pytorch.private import (
+    OPDEFS,
+    CustomOpDef,
+    DispatchKey,
+    DispatchKeySet,
+    _any_requires_grad,
+    _are_functorch_transforms_active,
+    _dispatch_keys,
+    _has_storage,
+    _is_any_autocast_enabled,
+    _is_torch_function_mode_enabled,
+    _is_tracing,
+    _len_torch_dispatch_stack,
+    _profiler_enabled,
+    make_autograd_impl,
+)
 
 _BACKENDS = ("CPU", "CUDA")
 _PLAIN_TENSORS = (torch.Tensor, torch.nn.Parameter)
 _PLAIN_TYPES = frozenset({*_PLAIN_TENSORS, int, float, bool, type(None), torch.dtype})
+_UNPICKLER = "tirx_triton.runtime.operators.definition:_registered"
+_dual_level = private.dual_level_getter()
 
 untraced: Callable[[Callable[..., Any]], Callable[..., Any]] = torch.compiler.disable
 
 
-class Operator(custom_ops.CustomOpDef):
+class Operator(CustomOpDef):  # type: ignore[misc]
     """The dispatcher costs more than a launch, and sends a call through Python once for autograd,
     once to mark what it writes, and once for the device. So when nothing would look at a call:
 
@@ -40,6 +56,8 @@ class Operator(custom_ops.CustomOpDef):
         if not short_name:
             raise ValueError(f"expected a name such as 'mylib::rms_norm', got {name!r}")
         super().__init__(namespace, short_name, schema, run)
+        self.name = name
+        self.overload, self.schema, library = private.parts_of(self)
         self.register_fake(run_on_fakes)
         self.register_kernel(None, run)
         functional.register(self, run_on_fakes)
@@ -47,42 +65,40 @@ class Operator(custom_ops.CustomOpDef):
         self._has_own_kernel, self._has_autocast = True, False
         # Types of arguments that the dispatcher has accepted, and where the first tensor is.
         self._plain_calls: dict[tuple[type, ...], int] = {}
-        library: Any = self._lib
-        record = untraced(autograd.make_autograd_impl(self._opoverload, self))
+        record = untraced(make_autograd_impl(self.overload, self))
         for backend in _BACKENDS:
             kernel = self._shortcut(backend, run, record)
             library.impl(short_name, kernel, f"Autograd{backend}", with_keyset=True)
-        if self._opoverload._schema.is_mutable:
+        if self.schema.is_mutable:
             # PyTorch's own copying of negated tensors fails unless what is written is returned.
             library.impl(short_name, torch.library.fallthrough_kernel, "Negative")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if is_dynamo_compiling() or kwargs:
-            return self._opoverload(*args, **kwargs)
+            return self.overload(*args, **kwargs)
         types = tuple(map(type, args))
         tensor = self._plain_calls.get(types)
         if tensor is None:
-            results = self._opoverload(*args)
+            results = self.overload(*args)
             tensors = [at for at, kind in enumerate(types) if kind in _PLAIN_TENSORS]
             if tensors and _PLAIN_TYPES.issuperset(types) and not _is_watched():
                 self._plain_calls[types] = tensors[0]
             return results
         if (
             not self._has_own_kernel
-            or (_C.is_grad_enabled() and _C._any_requires_grad(*args))
-            or (self._has_autocast and _C._is_any_autocast_enabled())
+            or (torch.is_grad_enabled() and _any_requires_grad(*args))
+            or (self._has_autocast and _is_any_autocast_enabled())
             or args[tensor].is_meta
             or _is_watched()
         ):
-            return self._opoverload(*args)
+            return self.overload(*args)
         try:
             return self._run(*args)
-        except (
-            ArgumentError
-        ):  # as for any tensor with no memory, which the dispatcher may give some
+        except ArgumentError:
+            # As for any tensor with no memory, which the dispatcher may give some.
             if all(_is_plain(arg) for arg in args if isinstance(arg, torch.Tensor)):
                 raise
-        return self._opoverload(*args)
+        return self.overload(*args)
 
     def _shortcut(
         self, backend: str, run: Callable[..., Any], record: Callable[..., Any]
@@ -90,13 +106,13 @@ class Operator(custom_ops.CustomOpDef):
         plain = _plain_keysets(backend)
 
         def kernel(keyset: DispatchKeySet, *args: Any) -> Any:
-            if forward_ad._current_level >= 0:
+            if _dual_level() >= 0:
                 self._refuse_tangents(args)
             if (
                 not is_dynamo_compiling()
                 and self._has_own_kernel
                 and keyset.raw_repr() in plain
-                and not (_C.is_grad_enabled() and _C._any_requires_grad(*args))
+                and not (torch.is_grad_enabled() and _any_requires_grad(*args))
             ):
                 return run(*args)
             return record(keyset, *args)
@@ -109,7 +125,7 @@ class Operator(custom_ops.CustomOpDef):
         unpack: Any = forward_ad.unpack_dual
         if any(unpack(tensor).tangent is not None for tensor in tensors):
             raise NotImplementedError(
-                f"{self._qualname} has no forward-mode derivative; call it from a "
+                f"{self.name} has no forward-mode derivative; call it from a "
                 "torch.autograd.Function that defines jvp, or pass tensors that are detached"
             )
 
@@ -125,34 +141,32 @@ class Operator(custom_ops.CustomOpDef):
         return self
 
     def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
-        from tirx_triton.runtime.operators.definition import _registered
-
-        return _registered, (self._qualname,)
+        return pkgutil.resolve_name(_UNPICKLER), (self.name,)
 
 
 def _is_watched() -> bool:
     """Whether a mode, a transform, a tracer, a tangent or the profiler may need the dispatcher."""
     return bool(
-        forward_ad._current_level >= 0
-        or _C._is_torch_function_mode_enabled()
-        or _C._len_torch_dispatch_stack()
-        or _C._are_functorch_transforms_active()
-        or _C._is_tracing()
-        or _C._autograd._profiler_enabled()
+        _dual_level() >= 0
+        or _is_torch_function_mode_enabled()
+        or _len_torch_dispatch_stack()
+        or _are_functorch_transforms_active()
+        or _is_tracing()
+        or _profiler_enabled()
     )
 
 
 def _is_plain(tensor: torch.Tensor) -> bool:
     """Whether the dispatcher would hand it on as it is."""
-    keys = _C._dispatch_keys(tensor)
+    keys = _dispatch_keys(tensor)
     special = (DispatchKey.ZeroTensor, DispatchKey.Conjugate, DispatchKey.Functionalize)
-    return not (tensor.is_meta or any(map(keys.has, special))) and _C._has_storage(tensor)
+    return not (tensor.is_meta or any(map(keys.has, special))) and _has_storage(tensor)
 
 
 def find_operator(name: str) -> object:
-    if name not in custom_ops.OPDEFS:
+    if name not in OPDEFS:
         raise RuntimeError(f"import the module that registers the operator {name} first")
-    return custom_ops.OPDEFS[name]
+    return OPDEFS[name]
 
 
 @functools.cache

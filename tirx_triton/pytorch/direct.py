@@ -11,7 +11,8 @@ from typing import Any, Protocol
 from tirx_triton import _core
 from tirx_triton.cache.artifact import Artifact
 from tirx_triton.host import format
-from tirx_triton.runtime.contact import Contact
+from tirx_triton.ptx.opcodes import Contact
+from tirx_triton.pytorch import private
 
 
 class Candidate(Protocol):
@@ -62,8 +63,10 @@ def is_traced(arguments: Sequence[object]) -> bool:
         return True
     if not _core.may_be_recorded() or (torch := sys.modules.get("torch")) is None:
         return False
-    make_fx = sys.modules.get("torch.fx.experimental.proxy_tensor")
-    return bool(torch._C._is_tracing() or (make_fx and make_fx.get_proxy_mode()))
+    return bool(
+        torch.jit.is_tracing()
+        or (private.is_imported("get_proxy_mode") and private.get_proxy_mode())
+    )
 
 
 def has_fakes(arguments: Sequence[object]) -> bool:
@@ -71,12 +74,10 @@ def has_fakes(arguments: Sequence[object]) -> bool:
     if (torch := sys.modules.get("torch")) is None:
         return False
     for argument in arguments:
-        if type(argument) is not torch.Tensor and isinstance(argument, torch.Tensor):
-            kinds = torch._subclasses
-            if isinstance(argument, kinds.functional_tensor.FunctionalTensor):
-                return True
-            if kinds.fake_tensor.is_fake(argument):
-                return True
+        if type(argument) is torch.Tensor or not isinstance(argument, torch.Tensor):
+            continue
+        if isinstance(argument, private.FunctionalTensor) or private.is_fake(argument):
+            return True
     return False
 
 

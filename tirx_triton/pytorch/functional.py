@@ -18,26 +18,31 @@ from __future__ import annotations
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from tirx_triton.conversion.graph_values import (
+from tirx_triton.pytorch import memory, private
+from tirx_triton.pytorch.graph_values import (
     _allocator,
-    _base,
     _is_new,
     _keep_memory,
     _nothing_of,
     _on_its_own,
-    _storage,
     _value,
 )
-from tirx_triton.pytorch import memory
 from tirx_triton.pytorch.memory import Place
+from tirx_triton.pytorch.private import (
+    FakeTensor,
+    FunctionalTensor,
+    FunctionalTensorMode,
+    _base,
+    _destroy,
+    _pytorch_internals,
+    _storage,
+    statically_known_true,
+)
 
 NAMESPACE = "tirx_triton"
 
@@ -61,15 +66,14 @@ _claim = _define(_library, "claim", _CLAIM, lambda *_: None, lambda *_: None)
 @functools.cache
 def _lower_claims() -> None:
     """Have Inductor generate no code for a claim. Without this it calls the operator."""
-    from torch._inductor.lowering import register_lowering
-    from torch._inductor.virtualized import V
 
+    @_pytorch_internals()
     def lower(tensors: Sequence[Any], after: object) -> None:
         for tensor in tensors:
             tensor.realize()
-            V.graph.mark_buffer_mutated(tensor.get_name())
+            private.V.graph.mark_buffer_mutated(tensor.get_name())
 
-    register_lowering(_claim, type_promotion_kind=None)(lower)
+    private.register_lowering(_claim, type_promotion_kind=None)(lower)
 
 
 class _Member(NamedTuple):
@@ -82,13 +86,13 @@ class _Member(NamedTuple):
 
 
 def register(operator: Any, run_on_fakes: Callable[..., Any]) -> None:
-    """`operator` is a CustomOpDef, whose arguments are all positional."""
-    schema = operator._opoverload._schema
+    """`operator` is an Operator, whose arguments are all positional."""
+    schema = operator.schema
     written = [at for at, argument in enumerate(schema.arguments) if argument.is_write]
     on_views = _define_on_views(operator, run_on_fakes) if written else None
 
     def rewrite(mode: Any, op: Any, types: Any, args: Sequence[Any], kwargs: object) -> Any:
-        if {*types} - {FunctionalTensor, torch.Tensor, torch._subclasses.FakeTensor}:
+        if {*types} - {FunctionalTensor, torch.Tensor, FakeTensor}:
             return NotImplemented  # a subclass calls again, on the tensors that it wraps
         args = [*args, *(argument.default_value for argument in schema.arguments[len(args) :])]
         targets = [args[position] for position in written if args[position] is not None]
@@ -104,7 +108,7 @@ def register(operator: Any, run_on_fakes: Callable[..., Any]) -> None:
             if claimed := [base for base in passed if not _is_new(base)]:
                 others = [t for t in tensors if _storage(t) not in map(_storage, passed)]
                 _claim(claimed, [*map(_nothing_of, others)])
-        if "torch._inductor.lowering" in sys.modules:
+        if private.is_imported("register_lowering"):
             _lower_claims()
         is_alone = all(storages.count(_storage(target)) == 1 for target in targets)
         if not (is_alone and [*map(id, passed)] == [*map(id, map(_found_base, targets))]):
@@ -129,10 +133,10 @@ def _found_base(tensor: Any) -> Any:
 
 
 def _define_on_views(operator: Any, run_on_fakes: Callable[..., Any]) -> Any:
-    schema = operator._opoverload._schema
+    schema = operator.schema
     name = f"{schema.name.replace('::', '__')}_on_views".removeprefix(f"{NAMESPACE}__")
     if name in _libraries:
-        _libraries.pop(name)._destroy()
+        _destroy(_libraries.pop(name))
     _libraries[name] = torch.library.Library(NAMESPACE, "FRAGMENT")  # type: ignore[no-untyped-call]
     types = ("Tensor?" if "Tensor" in str(a.type) else a.real_type for a in schema.arguments)
     arguments = "".join(f", {type} arg{position}" for position, type in enumerate(types))

@@ -12,13 +12,13 @@ import torch
 
 from tirx_triton.errors import ArgumentError, CompileError
 from tirx_triton.host import format
+from tirx_triton.ptx.opcodes import Contact
 from tirx_triton.pytorch import constants, direct, schemas
 from tirx_triton.pytorch.definition import Operator, untraced
 from tirx_triton.pytorch.direct import Launcher
 from tirx_triton.pytorch.functional import NAMESPACE
 from tirx_triton.pytorch.plans import NEEDS_ITS_OWN_MEMORY, Plan
-from tirx_triton.runtime import mode
-from tirx_triton.runtime.contact import Contact
+from tirx_triton.pytorch.private import graph_break
 
 _REVISION = 2  # of how a call is put into a graph
 # What an operator can carry for each kind of parameter.
@@ -39,15 +39,16 @@ def call_in_dynamo(
     facts: Sequence[Any],
     arguments: Sequence[object],
     emulated: bool,
+    emulated_arch: str | None,
     eagerly: Callable[[], Any],
 ) -> Any:
     """torch.compile traces this function. A call that no graph can hold is a graph break."""
     device = direct.gpu_of(arguments)
     kinds = tuple([_kind(argument) for argument in arguments])
-    answer = _ask(handle, constants.packed(facts), device, kinds, emulated, mode.arch)
+    answer = _ask(handle, constants.packed(facts), device, kinds, emulated, emulated_arch)
     if answer.isidentifier():
         return getattr(torch.ops.tirx_triton, answer).default(*arguments)
-    torch._dynamo.graph_break(msg=answer)
+    graph_break(msg=answer)
     return untraced(eagerly)()
 
 

@@ -9,11 +9,11 @@ import torch
 
 from tirx_triton.errors import ArgumentError
 from tirx_triton.host import format
+from tirx_triton.ptx.opcodes import Contact
 from tirx_triton.pytorch import memory
 from tirx_triton.pytorch.direct import Candidate
 from tirx_triton.pytorch.layouts import Layouts
-from tirx_triton.runtime import interop
-from tirx_triton.runtime.contact import Contact
+from tirx_triton.pytorch.storage import storage_fault
 
 _TENSOR_MAP_ALIGNMENT = 128  # the most that a tensor map asks of an address
 
@@ -149,7 +149,7 @@ def _can_be_copied(param: format.Param, argument: object) -> bool:
     if not isinstance(argument, torch.Tensor):
         return param["kind"] != "tensor"
     has_rank = param["dtype"] == "void" or argument.ndim == param["rank"]
-    return has_rank and not argument.is_meta and not interop.storage_fault(argument)
+    return has_rank and not argument.is_meta and not storage_fault(argument)
 
 
 def _may_hold_addresses(param: format.Param) -> bool:

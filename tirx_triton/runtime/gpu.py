@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 from tirx_triton.cache.artifact import Artifact
 from tirx_triton.errors import ArgumentError
-from tirx_triton.ir.options import capability
+from tirx_triton.ir.arch import Arch
+from tirx_triton.pytorch import private
 from tirx_triton.runtime import mode
 
 if TYPE_CHECKING:
@@ -30,7 +31,7 @@ def current_arch() -> str | None:
         return None
     major, minor = torch.cuda.get_device_capability()
     prepare_launchers()
-    return f"sm_{major}{minor}{'a' if major >= 9 else ''}"
+    return str(Arch.of_gpu(major, minor))
 
 
 def prepare_launchers(param_counts: Iterable[int] = (0,)) -> None:
@@ -50,15 +51,8 @@ def stream_getter() -> Callable[[int], int]:
     if not torch.cuda.is_available():
         raise RuntimeError("PyTorch sees no GPU; kernel.emulate(...) runs on the CPU")
     torch.cuda.init()  # type: ignore[no-untyped-call]
-    return torch._C._cuda_getCurrentRawStream
-
-
-def runs_on(arch: str, major: int, minor: int) -> bool:
-    """Whether a cubin for `arch` runs on a GPU of this compute capability."""
-    built_major, built_minor = divmod(capability(arch), 10)
-    return major == built_major and (
-        minor == built_minor or (minor > built_minor and arch[-1] != "a")
-    )
+    getter: Callable[[int], int] = private._cuda_getCurrentRawStream
+    return getter
 
 
 class Gpus:
@@ -98,7 +92,7 @@ class Gpus:
             if (name, device) not in self._loaded:
                 arch = self._artifact.launchable[name].arch
                 major, minor = torch.cuda.get_device_capability(device)
-                if not runs_on(arch, major, minor):
+                if not Arch.named(arch).runs_on(major, minor):
                     raise ArgumentError(
                         f"{self._artifact.general_name(name)} is compiled for {arch}, but "
                         f"cuda:{device} is an sm_{major}{minor} GPU; compile it for that, or run "
@@ -127,11 +121,9 @@ class Gpus:
         return KNOBS
 
     @functools.cached_property
-    def current_device(self) -> Callable[[], int]:
-        import torch
-
+    def current_device(self) -> Any:
         stream_getter()
-        return torch._C._cuda_getDevice
+        return private._cuda_getDevice
 
     @functools.cached_property
     def allocate(self) -> Callable[..., Any]:

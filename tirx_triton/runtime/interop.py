@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import numbers
 import sys
 from collections.abc import Sequence
@@ -12,20 +11,12 @@ from typing import Any
 
 import numpy as np
 
+from tirx_triton.pytorch import private
+from tirx_triton.pytorch.private import pytorch_functions as pytorch_functions
+from tirx_triton.pytorch.storage import storage_fault as storage_fault
+
 _CUDA = 2  # DLPack's device type
 _LEGACY_DEFAULT_STREAM = 1  # how DLPack spells stream 0
-# cpp/python/tensors.h expects this order.
-_PYTORCH_FUNCTIONS = (
-    "_ZN2at6native6is_negERKNS_6TensorE",
-    "_ZN2at6native7is_conjERKNS_6TensorE",
-    "_ZN2at6native12is_inferenceERKNS_6TensorE",
-    "_ZN5torch8autograd4impl12bump_versionERKN2at6TensorE",
-    "aoti_torch_get_storage_offset",
-    "aoti_torch_get_storage_size",
-    "_ZN3c104impl28tls_is_dispatch_key_includedENS_11DispatchKeyE",
-)
-# And then this one, which in torch 2.14 also takes a flag.
-_TO_DLPACK = "_ZN2at17toDLPackNonOwningERKNS_6TensorEP8DLTensor"
 
 
 def classify(kind: Any) -> tuple[bool, bool]:
@@ -36,52 +27,9 @@ def classify(kind: Any) -> tuple[bool, bool]:
     return True, kind.__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
 
 
-@functools.cache
-def pytorch_functions() -> list[int | None] | None:
-    """Their addresses, or None for a PyTorch in which the core must use Python's methods."""
-    import torch
-
-    library = ctypes.CDLL(torch._C.__file__)
-    names = [*_PYTORCH_FUNCTIONS, _TO_DLPACK if hasattr(library, _TO_DLPACK) else f"{_TO_DLPACK}b"]
-    with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
-        sample = torch.empty(0)
-        after_header = ctypes.c_void_p.from_address(id(sample) + object.__basicsize__).value
-        if after_header != sample._cdata or not all(hasattr(library, name) for name in names):
-            return None
-    return [ctypes.cast(library[name], ctypes.c_void_p).value for name in names]
-
-
 def tracer_keys() -> list[int]:
     """The dispatch keys of which a thread includes one while a mode or a tracer is active."""
-    import torch
-
-    parse: Any = torch._C._dispatch_key_parse
-    return [int(parse(name)) for name in ("Python", "PreDispatch", "Tracer")]
-
-
-def storage_fault(tensor: Any) -> str | None:
-    """Why a PyTorch tensor's elements are not in memory at its address, if they are not."""
-    import torch
-
-    kind = type(tensor).__name__
-    if tensor.layout is not torch.strided or tensor.is_nested or not torch._C._has_storage(tensor):
-        return f"expected a dense tensor with storage, got a {kind} that has none"
-    if tensor.numel() == 0 or tensor.is_meta:
-        return None
-    storage, steps = tensor.untyped_storage(), zip(tensor.shape, tensor.stride(), strict=True)
-    last = tensor.storage_offset() + sum((extent - 1) * stride for extent, stride in steps)
-    if (needed := (last + 1) * tensor.element_size()) > storage.nbytes():
-        return (
-            f"expected a tensor with storage, got a view that ends {needed} bytes into a storage "
-            f"of {storage.nbytes()}, which has been freed or shrunk"
-        )
-    with contextlib.suppress(RuntimeError):  # a subclass that only wraps other tensors
-        if storage.data_ptr():
-            return None
-    return (
-        f"expected a tensor with storage, got a {kind} with no memory of its own; pass the plain "
-        "tensor that holds its values, or call the kernel through tirx_triton.custom_op"
-    )
+    return [int(private._dispatch_key_parse(key)) for key in ("Python", "PreDispatch", "Tracer")]
 
 
 def mark_written(tensor: Any) -> None:

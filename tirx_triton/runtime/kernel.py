@@ -12,8 +12,9 @@ from tirx_triton.cache import files, saved
 from tirx_triton.cache.artifact import Artifact
 from tirx_triton.errors import EmulationError
 from tirx_triton.host import format
+from tirx_triton.ptx.opcodes import Contact, in_module
 from tirx_triton.pytorch import direct
-from tirx_triton.runtime import contact, mode
+from tirx_triton.runtime import mode
 from tirx_triton.runtime.emulation import Emulation
 from tirx_triton.runtime.gpu import Gpus
 from tirx_triton.runtime.variants import AsChosen, AsWritten, Choices
@@ -100,7 +101,7 @@ class Kernel(_core.Function):
         if not direct.traced_by_dynamo():
             return graphs.call_as_operator(self, args, emulated)
         eagerly = functools.partial(self.emulate if emulated else self.__call__, *args)
-        return graphs.call_in_dynamo(self._handle, (), args, emulated, eagerly)
+        return graphs.call_in_dynamo(self._handle, (), args, emulated, mode.arch, eagerly)
 
     def _launcher_for(self, facts: Sequence[Any], device: object) -> Kernel:
         return self
@@ -109,9 +110,13 @@ class Kernel(_core.Function):
         return [self]
 
     @functools.cached_property
-    def _contact(self) -> contact.Contact:
-        binaries = (self._artifact.binaries[name] for name in self._kernel_names)
-        return max(map(contact.of, binaries), default=contact.Contact.NONE)
+    def _contact(self) -> Contact:
+        """From the PTX, so it covers CUDA C++, Triton callees and what any release saved."""
+        binaries = [self._artifact.binaries[name] for name in self._kernel_names]
+        if any(binary.nvshmem_version for binary in binaries):
+            return Contact.PEERS
+        opcodes = (opcode for binary in binaries for opcode in in_module(binary.stages["ptx"]))
+        return max((opcode.contact for opcode in opcodes), default=Contact.NONE)
 
     def __getitem__(self, name: str) -> Kernel:
         """The module's public function of this name."""

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Sequence
 
 from tirx_triton import _core
-from tirx_triton.ir.options import capability
+from tirx_triton.ir.arch import Arch
 from tirx_triton.runtime import emulated_maps
 
 DEFAULT_ARCH = "sm_90a"  # with no GPU, a kernel can still be emulated
@@ -38,7 +38,7 @@ def emulation(arch: str = DEFAULT_ARCH) -> Iterator[None]:
 
     It holds for all threads. TIRX_TRITON_EMULATE=arch opens one for the life of the process.
     """
-    capability(arch)
+    Arch.named(arch)
     scope = object()
     _switch(scope, arch)
     try:
