@@ -7,7 +7,7 @@ import pytest
 from tvm_tirx.script import tirx as T
 
 from tirx_triton import CompileError
-from tirx_triton.backend import ptx_text, versions
+from tirx_triton.backend import ptx_text
 from tirx_triton.backend.llvm import facts, hoisting, parsing, symbols
 
 SOURCE = """@table = addrspace(1) global [2 x i8] c"ab"
@@ -148,10 +148,3 @@ def test_ptx_gets_its_version_target_and_prelude():
 def test_ptx_that_lacks_a_directive_is_an_error(directive):
     with pytest.raises(CompileError, match="the PTX from this Triton lacks"):
         finish(PTX.replace(directive, "//"))
-
-
-@pytest.mark.parametrize("version", [(3, 5), (3, 10)])
-def test_another_triton_is_refused(version, monkeypatch):
-    monkeypatch.setattr(versions, "VERSION", version)
-    with pytest.raises(CompileError, match=r"3\.6 to 3\.9 is supported"):
-        versions.require_supported()

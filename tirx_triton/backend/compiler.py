@@ -13,13 +13,22 @@ from contextlib import contextmanager
 from typing import Any
 
 import triton
-from triton._C.libtriton import ir as mlir
-from triton._C.libtriton import llvm, nvidia, passes
-from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia import compiler as cuda
 
 from tirx_triton.backend import ptx_text, versions
 from tirx_triton.backend.llvm import facts, joins, parsing, remarks, rings, symbols
+from tirx_triton.backend.triton_private import (
+    backends,
+    common_passes,
+    cuda,
+    llvm,
+    llvm_passes,
+    mlir,
+    nvidia,
+    settings,
+    tools,
+    using_objects,
+)
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ir.nodes import Dim3
 from tirx_triton.ir.options import Options
 
@@ -34,7 +43,7 @@ def _assembler(options: Options) -> Any:
     usual = cuda.get_ptxas(options.capability)
     # Before 12.9, ptxas serialises wgmma instructions whose accumulator starts uninitialised.
     if options.capability == 90 and cuda.ptx_get_version(usual.version) < _PTX_OF_CUDA_12_9:
-        return triton.knobs.nvidia.ptxas_blackwell
+        return tools.ptxas_blackwell
     return usual
 
 
@@ -57,20 +66,19 @@ def _link(module: Any, llvm_ir: str) -> None:
 class Compiler:
     """Triton's CUDA backend, set up for one choice of options."""
 
+    @using_objects()
     def __init__(self, options: Options) -> None:
-        versions.require_supported()
         self.options = options
-        self.backend = cuda.CUDABackend(GPUTarget("cuda", options.capability, 32))
+        self.backend = cuda.CUDABackend(backends.GPUTarget("cuda", options.capability, WARP))
         assembler = _assembler(options)
         self.ptxas = str(assembler.path)
         self.ptx_version = cuda.ptx_get_version(assembler.version)
-        self.triton_options = self.backend.parse_options(
-            {"enable_fp_fusion": options.fmad, "ptx_version": self.ptx_version}
-        )
+        self.triton_options = self._triton_options()
         capability = _LLVM_STAND_INS.get(options.capability, options.capability)
         self._processor = cuda.sm_arch_from_capability(capability)
         self._features = cuda.get_features(self.triton_options, capability)
 
+    @using_objects()
     def metadata(self, name: str, num_warps: int) -> dict[str, Any]:
         """What Triton's CompiledKernel and launcher expect to find."""
         return {
@@ -89,10 +97,15 @@ class Compiler:
 
     def callee_options(self, warps: int, stages: int | None, debug: bool) -> Any:
         """Triton's options for a Triton function that a kernel of ours calls."""
-        chosen = {"enable_fp_fusion": self.options.fmad, "ptx_version": self.ptx_version}
-        chosen |= {"num_warps": warps, "debug": debug or triton.knobs.runtime.debug}
-        chosen |= {} if stages is None else {"num_stages": stages}
-        return self.backend.parse_options(chosen)
+        chosen = {} if stages is None else {"num_stages": stages}
+        return self._triton_options(
+            num_warps=warps, debug=debug or settings.runtime.debug, **chosen
+        )
+
+    def _triton_options(self, **chosen: object) -> Any:
+        # Triton's default for FMA contraction depends on its version and on the environment.
+        always = {"enable_fp_fusion": self.options.fmad, "ptx_version": self.ptx_version}
+        return self.backend.parse_options(always | chosen)
 
     def llvm_ir(self, ttgir: str, block: Dim3 | None, libraries: Sequence[str] = ()) -> str:
         """Optimised LLVM IR for a kernel that is launched with this block, or with any."""
@@ -112,6 +125,7 @@ class Compiler:
         module.context = context
         return module
 
+    @using_objects()
     def translate(
         self, ttgir: str, block: Dim3 | None, libraries: Sequence[str] = ()
     ) -> parsing.Module:
@@ -145,6 +159,7 @@ class Compiler:
         context = llvm.context()
         _link(self._empty_module(context), llvm_ir)
 
+    @using_objects()
     def link_bitcode(self, llvm_ir: str, path: str) -> str:
         """`llvm_ir` with what it needs of a library. Raises ValueError if that cannot be read."""
         llvm.init_targets()
@@ -163,6 +178,7 @@ class Compiler:
         versions.attach_layout(module, self._processor, self._features)
         return module
 
+    @using_objects()
     def _run_pipeline(self, llvm_ir: str, libraries: Sequence[str], level: Any) -> str:
         context = llvm.context()
         module = self._empty_module(context)
@@ -185,11 +201,10 @@ class Compiler:
         """Those of Triton's passes that thread-level code needs."""
         manager = mlir.pass_manager(context)
         manager.enable_debug()
-        versions.add_allocate_warp_groups(manager)
         versions.add_to_llvm(manager, self.options.capability, self.ptx_version)
-        passes.common.add_canonicalizer(manager)
-        passes.common.add_symbol_dce(manager)
-        passes.llvmir.add_di_scope(manager)
+        common_passes.add_canonicalizer(manager)
+        common_passes.add_symbol_dce(manager)
+        llvm_passes.add_di_scope(manager)
         manager.run(module, "make_llir")
 
     def ptx(self, llvm_ir: str, prelude: str) -> str:

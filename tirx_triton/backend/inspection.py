@@ -6,11 +6,10 @@ import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 
-from triton.runtime.cache import get_dump_manager, get_override_manager
-
 from tirx_triton import ir
 from tirx_triton.backend import knobs, ptxas, spills
 from tirx_triton.backend.compiler import Compiler
+from tirx_triton.backend.triton_private import caches, using_objects
 from tirx_triton.errors import CompileError
 
 _REPLACEABLE = ("ttgir", "llir", "ptx", "cubin")
@@ -37,8 +36,9 @@ def assemble(
             _dump(folder, name, stages, assembled and assembled.cubin)
 
 
+@using_objects()
 def _overrides(folder: str, name: str) -> dict[str, Path]:
-    manager, files = get_override_manager(folder), {}
+    manager, files = caches.get_override_manager(folder), {}
     for stage in _REPLACEABLE:
         if path := manager.get_file(f"{name}.{stage}"):
             print(f"\nOverriding kernel with file {path}")
@@ -85,10 +85,11 @@ def _replace(
         stages["ptx"] = compiler.ptx(stages["llir"], prelude)
 
 
+@using_objects()
 def _dump(folder: str, name: str, stages: Mapping[str, str], cubin: bytes | None) -> None:
     from tirx_triton.backend.launcher import Stages
 
-    manager = get_dump_manager(folder)
+    manager = caches.get_dump_manager(folder)
     for stage, text in stages.items():
         manager.put(text, f"{name}.{stage}")
     if cubin:

@@ -1,4 +1,4 @@
-"""Triton's switches for looking at and replacing stages, read without importing Triton."""
+"""Some of Triton's settings, read without the third of a second that importing it takes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,25 @@ import sys
 from typing import NamedTuple
 
 
+def _setting(group: str, name: str) -> object:
+    """None unless Triton has been imported. Another thread may be importing it just now."""
+    return getattr(getattr(sys.modules.get("triton.knobs"), group, None), name, None)
+
+
+def cache_directory() -> str:
+    home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
+    chosen = _setting("cache", "dir") or os.environ.get("TRITON_CACHE_DIR")
+    return str(chosen or os.path.join(home, ".triton", "cache"))
+
+
 class Knob(NamedTuple):
     variable: str
     group: str  # with `name`, its place in `triton.knobs`, where a program may also set it
     name: str
 
     def is_on(self) -> bool:
-        # Another thread may be importing Triton just now.
-        if group := getattr(sys.modules.get("triton.knobs"), self.group, None):
-            return bool(getattr(group, self.name))
+        if (value := _setting(self.group, self.name)) is not None:
+            return bool(value)
         return os.environ.get(self.variable, "").lower() in ("1", "true", "on", "yes", "y")
 
 

@@ -20,17 +20,22 @@ from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.backends.nvidia import driver as nvidia_driver
-from triton.compiler.compiler import CompiledKernel, LazyDict
-
 from tirx_triton import _core, background
 from tirx_triton.backend import unloading, versions
 from tirx_triton.backend.binary import Binary
+from tirx_triton.backend.triton_private import (
+    backends,
+    cuda_driver,
+    drivers,
+    hooks,
+    kernels,
+    settings,
+    tools,
+    using_objects,
+)
 from tirx_triton.ir import types
 
-KNOBS = triton.knobs.runtime
+KNOBS = settings.runtime  # where the core looks for the hooks of a launch
 
 _PARAM_TYPES = {"ptr": "*i8", "tensormap": "nvTmaDesc"}
 _NO_SCRATCH = SimpleNamespace(
@@ -60,17 +65,18 @@ def _slots(count: int) -> SimpleNamespace:
 
 def _active_driver() -> Any:
     with _building:
-        return triton.runtime.driver.active
+        return drivers.driver.active
 
 
+@using_objects()
 def _built(load: Callable[[], Any]) -> Any:
     """Load one of Triton's C helpers, which it builds in its cache, even if that is read-only."""
     with _building:
         try:
             return load()
         except OSError:
-            with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope():
-                triton.knobs.cache.dir = folder
+            with tempfile.TemporaryDirectory() as folder, settings.cache.scope():
+                settings.cache.dir = folder
                 return load()
 
 
@@ -110,6 +116,7 @@ class Launcher:
 
     shape_position = versions.SHAPE_POSITION
 
+    @using_objects()
     def __init__(self, function: int, params: int) -> None:
         self._function = function
         self._slots = versions.slot_count(params)
@@ -117,9 +124,10 @@ class Launcher:
             self._launcher = _slot_launcher(self._slots)
         self.launch: Callable[..., None] = self._launcher.launch
 
+    @using_objects()
     def new_arguments(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
         """A tuple for `launch` that the core may update, and the parameters' slots in it."""
-        slots = tuple(nvidia_driver.PyCUtensorMap() for _ in range(self._slots))
+        slots = tuple(cuda_driver.PyCUtensorMap() for _ in range(self._slots))
         return versions.launch_arguments(self._launcher, self._function, slots), slots
 
 
@@ -132,7 +140,7 @@ class Stages(dict[str, Any]):
         with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
             file.write(self["cubin"])
             file.flush()
-            command = [triton.knobs.nvidia.nvdisasm.path, "--print-code", file.name]
+            command = [tools.nvdisasm.path, "--print-code", file.name]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode != 0:
             raise RuntimeError(f"Triton's nvdisasm cannot read this cubin: {done.stderr.strip()}")
@@ -149,14 +157,14 @@ def _as_bits(value: Any, type_name: str) -> Any:
     return bits - 2**width if bits >= 2 ** (width - 1) else bits
 
 
-class DeviceKernel(CompiledKernel):  # type: ignore[misc]
+class DeviceKernel(kernels.CompiledKernel):  # type: ignore[misc,name-defined]
     """Triton's CompiledKernel, made from a Binary instead of from files in Triton's cache."""
 
     def __init__(self, binary: Binary, shared_bytes: int) -> None:
         self.module = self.function = self._run = None
         self.device: int | None = None
         fields = {**binary.metadata, "shared": shared_bytes, "name": binary.name}
-        fields["target"] = GPUTarget(**fields["target"])
+        fields["target"] = backends.GPUTarget(**fields["target"])
         record: Any = collections.namedtuple
         self.metadata = record("KernelMetadata", sorted(fields))(**fields)
         self.packed_metadata = (self.metadata.num_warps, 1, shared_bytes)
@@ -181,6 +189,7 @@ class DeviceKernel(CompiledKernel):  # type: ignore[misc]
 
         return launch_with_bits
 
+    @using_objects()
     def _init_handles(self) -> None:
         """Prepare for Triton's own `kernel[grid](...)`, which needs the true signature."""
         if self._run is None:
@@ -192,25 +201,27 @@ class DeviceKernel(CompiledKernel):  # type: ignore[misc]
         if self.module is not None:
             return
         unloading.unload_dropped()
-        self._notify(KNOBS.kernel_load_start_hook)
+        self._notify(hooks.kernel_load_start_hook)
         loaded = _driver().utils.load_binary(self.name, self.kernel, shared_bytes, device)
         self.module, self.function, self.n_regs, self.n_spills, self.n_max_threads = loaded
         self.device = device
         report = (self.module, self.function, self.name, self.metadata_group, self.hash)
         unloading.watch(self, report, device)
-        self._notify(KNOBS.kernel_load_end_hook)
+        self._notify(hooks.kernel_load_end_hook)
 
     def _notify(self, hook: Callable[..., None] | None) -> None:
         if hook is not None:
             hook(self.module, self.function, self.name, self.metadata_group, self.hash)
 
+    @using_objects()
     def load(self, device: int) -> Loaded:
         """Load into the current context. The core raises the shared-memory limit as it needs."""
         self._load_module(device, 0)
         assert self.function is not None
+        _ = hooks.launch_enter_hook, hooks.launch_exit_hook  # the core takes these for granted
         launcher = None
         # The layout is private to Triton. If it ever changes, the core calls the driver itself.
-        if nvidia_driver.PyCUtensorMap.__basicsize__ in versions.SLOT_SIZES:
+        if cuda_driver.PyCUtensorMap.__basicsize__ in versions.SLOT_SIZES:
             launcher = Launcher(self.function, len(self.src.signature))
         return Loaded(self, self.function, launcher)
 
@@ -225,7 +236,9 @@ class Loaded:
 
     def enter(self, stream: int) -> Any:
         """Tell Triton's hooks that a launch begins. The result is for `exit`."""
-        report = LazyDict({"name": self.kernel.name, "function": self.function, "stream": stream})
+        report = kernels.LazyDict(
+            {"name": self.kernel.name, "function": self.function, "stream": stream}
+        )
         if KNOBS.launch_enter_hook is not None:
             KNOBS.launch_enter_hook(report)
         return report

@@ -11,15 +11,12 @@ import queue
 import weakref
 from typing import Any, NamedTuple
 
-import triton
-
 from tirx_triton import _core
+from tirx_triton.backend.triton_private import hooks
 
 
 class _Module(NamedTuple):
-    report: tuple[
-        Any, ...
-    ]  # the arguments of Triton's hooks, which start with the module and function
+    report: tuple[Any, ...]  # the arguments of Triton's hooks: the module, the function and more
     device: int
     process: int
 
@@ -52,6 +49,6 @@ def unload_dropped() -> None:
         if _core.is_in_graph(module.report[1]):
             _dropped.put(module)
             continue
-        if hook := getattr(triton.knobs.runtime, "kernel_unload_hook", None):
+        if "kernel_unload_hook" in hooks and (hook := hooks.kernel_unload_hook):
             hook(*module.report)
         _core.unload_module(module.report[0], module.device)

@@ -8,21 +8,16 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import triton
-from triton._C.libtriton import llvm, nvidia, passes
-from triton.backends.nvidia import driver as nvidia_driver
-from triton.runtime import build
-from triton.runtime.cache import get_cache_manager
-
-from tirx_triton.errors import CompileError
-
-VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
-
-
-def require_supported() -> None:
-    if not (3, 6) <= VERSION <= (3, 9):
-        raise CompileError(f"Triton 3.6 to 3.9 is supported, not {triton.__version__}")
-
+from tirx_triton.backend.triton_private import VERSION as VERSION
+from tirx_triton.backend.triton_private import (
+    build,
+    caches,
+    cuda_driver,
+    gpu_passes,
+    llvm,
+    nvidia,
+    nvidia_passes,
+)
 
 # The compiler
 
@@ -40,20 +35,11 @@ else:
 PTXAS_FLAGS = ["--regAllocOptLevel=2"] if VERSION >= (3, 7) else []
 
 
-def add_allocate_warp_groups(manager: Any) -> None:
-    if VERSION >= (3, 8):
-        sanitizer = False
-        passes.ttgpuir.add_allocate_warp_groups(manager, sanitizer)
-    else:
-        passes.ttgpuir.add_allocate_warp_groups(manager)
-
-
 def add_to_llvm(manager: Any, capability: int, ptx_version: int) -> None:
-    if VERSION == (3, 8):
-        sanitizer = False
-        nvidia.passes.ttgpuir.add_to_llvmir(manager, capability, ptx_version, sanitizer)
-    else:
-        nvidia.passes.ttgpuir.add_to_llvmir(manager, capability, ptx_version)
+    """Add the passes from TTGIR to MLIR's llvm dialect."""
+    sanitizer = [False]
+    gpu_passes.add_allocate_warp_groups(manager, *sanitizer * (VERSION >= (3, 8)))
+    nvidia_passes.add_to_llvmir(manager, capability, ptx_version, *sanitizer * (VERSION == (3, 8)))
 
 
 def attach_layout(module: Any, processor: str, features: str) -> None:
@@ -83,7 +69,7 @@ def to_ptx(llvm_ir: str, processor: str, features: str, fmad: bool) -> str:
 # The launcher
 
 # 3.6 compiles a launcher for each signature. Later ones share a launcher that is given it.
-COMPILES_LAUNCHERS = hasattr(nvidia_driver, "make_launcher")
+COMPILES_LAUNCHERS = "make_launcher" in cuda_driver
 # Where (num_warps, num_ctas, shared bytes) stands in `launch_arguments`.
 SHAPE_POSITION = 9 if COMPILES_LAUNCHERS else 7
 # Of a PyCUtensorMap: the object's header, padded to the map's alignment, and then the map.
@@ -111,14 +97,16 @@ def launch_arguments(launcher: Any, function: int, slots: tuple[Any, ...]) -> tu
 
 def precompile_launcher(signature: dict[str, str]) -> None:
     """Put 3.6's launcher in Triton's cache. Only loading it must wait for the driver."""
-    source = nvidia_driver.make_launcher({}, signature, None)
-    cache = get_cache_manager(hashlib.sha256((source + build.platform_key()).encode()).hexdigest())
+    source = cuda_driver.make_launcher({}, signature, None)
+    cache = caches.get_cache_manager(
+        hashlib.sha256((source + build.platform_key()).encode()).hexdigest()
+    )
     name = "__triton_launcher"
     file = name + sysconfig.get_config_var("EXT_SUFFIX")
     if cache.get_file(file) is None:
         with tempfile.TemporaryDirectory() as directory:
             path = Path(directory, f"{name}.c")
             path.write_text(source)
-            paths = (nvidia_driver.library_dirs(), nvidia_driver.include_dirs)
-            built = build._build(name, str(path), directory, *paths, nvidia_driver.libraries, [])
+            paths = (cuda_driver.library_dirs(), cuda_driver.include_dirs)
+            built = build._build(name, str(path), directory, *paths, cuda_driver.libraries, [])
             cache.put(Path(built).read_bytes(), file, binary=True)

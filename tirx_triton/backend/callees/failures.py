@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
-from triton.compiler import CompilationError
-
+from tirx_triton.backend.triton_private import frontend
 from tirx_triton.errors import CompileError
 
 CALLER = "tirx_caller"  # our kernel around the callee, whose source means nothing to the user
@@ -27,7 +26,7 @@ def reported(name: str) -> Iterator[None]:
         try:
             with _stderr_to(log):
                 yield
-        except (CompilationError, RuntimeError) as error:
+        except (frontend.CompilationError, RuntimeError) as error:
             printed = log.read().splitlines()[:_LONGEST_LOG]
             raise _innermost(name, error, [line[:400] for line in printed]) from error
         sys.stderr.write(log.read())
@@ -47,11 +46,11 @@ def _stderr_to(file: IO[str]) -> Iterator[None]:
 
 def _innermost(name: str, error: BaseException, printed: list[str]) -> CompileError:
     """Triton wraps an error once for each call that leads to it."""
-    while isinstance(error.__cause__, CompilationError | CompileError):
+    while isinstance(error.__cause__, frontend.CompilationError | CompileError):
         error = error.__cause__
     if isinstance(error, CompileError):
         return CompileError(error.message)
     detail = str(error)
-    if isinstance(error, CompilationError) and f"def {CALLER}(" in (error.src or ""):
+    if isinstance(error, frontend.CompilationError) and f"def {CALLER}(" in (error.src or ""):
         detail = str(error.__cause__ or error.error_message)
     return CompileError("\n".join([f"Triton could not compile {name}: {detail}", *printed]))

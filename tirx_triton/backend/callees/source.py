@@ -13,14 +13,19 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import triton.language as tl
-from triton._C.libtriton import get_cache_invalidating_env_vars
-from triton.compiler import ASTSource
-from triton.experimental.gluon._runtime import GluonASTSource, GluonJITFunction
-from triton.runtime.jit import JITFunction
+from triton import JITFunction
 
 from tirx_triton.backend.callees.failures import reported
 from tirx_triton.backend.compiler import Compiler, compiler_for
 from tirx_triton.backend.llvm.callees import RESULT
+from tirx_triton.backend.triton_private import (
+    builtins,
+    frontend,
+    gluon,
+    language,
+    library,
+    using_objects,
+)
 from tirx_triton.errors import CompileError
 from tirx_triton.ir import types
 from tirx_triton.ir.options import Options
@@ -74,7 +79,7 @@ class Callee:
 
     @property
     def is_gluon(self) -> bool:
-        return isinstance(self.function, GluonJITFunction)
+        return isinstance(self.function, gluon.GluonJITFunction)
 
     @property
     def operands(self) -> list[Operand]:
@@ -98,9 +103,10 @@ class Callee:
             "operands": tuple(operand.triton_type for operand in self.operands),
             "invocation": "constexpr",
         }
-        kind = GluonASTSource if self.is_gluon else ASTSource
+        kind = gluon.GluonASTSource if self.is_gluon else frontend.ASTSource
         return kind(_kernel(self.is_gluon), signature, {"invocation": invocation})
 
+    @using_objects()
     def trace(self, arch: str, warps: int) -> Traced:
         compiler, invocation = compiler_for(Options(arch)), _Invocation(self)
         backend, options = compiler.backend, self.options(compiler, warps)
@@ -127,14 +133,14 @@ class Callee:
         """The TTIR shows the values of globals, and Triton's key the branches not taken here."""
         with reported(self.name):
             key = getattr(self.function, "cache_key", "")
-        settings = sorted(get_cache_invalidating_env_vars().items())
+        settings = sorted(library.get_cache_invalidating_env_vars().items())
         text = ascii([traced.ttir, traced.results, key, self.per_block, self.stages, settings])
         return hashlib.sha256(text.encode()).hexdigest()[:32]
 
 
 def require_callable(function: object) -> None:
     stub = getattr(function, "__module__", None) == "triton.language.extra.libdevice"
-    if not (isinstance(function, JITFunction) or tl.core.is_builtin(function) or stub):
+    if not (isinstance(function, JITFunction) or builtins.is_builtin(function) or stub):
         raise CompileError(
             "expected a @triton.jit or @gluon.jit function, or one of triton.language, "
             f"got {type(function).__name__}"
@@ -168,6 +174,7 @@ class _Invocation:
         self.results: list[types.Type] = []
         self.returns_tuple = False
 
+    @using_objects()
     def emit(self, operands: Iterator[Any], semantic: Any, generator: Any) -> None:
         def argument(value: Any) -> Any:
             if type(value) is tuple:
@@ -176,11 +183,13 @@ class _Invocation:
                 return tl.constexpr(value)
             if value.constant is None:
                 return next(operands)
-            return semantic.scalar_constant(value.constant, tl.str_to_ty(value.triton_type, None))
+            return semantic.scalar_constant(
+                value.constant, language.str_to_ty(value.triton_type, None)
+            )
 
         callee, function = self._callee, self._callee.function
-        if library := semantic.builder.module_map.get(function.__module__):
-            function = getattr(library, callee.name)
+        if module := semantic.builder.module_map.get(function.__module__):
+            function = getattr(module, callee.name)
         args = [argument(value) for value in callee.args]
         kwargs = {name: argument(value) for name, value in callee.kwargs.items()}
         result = generator.call_Function(generator.cur_node, function, args, kwargs)
@@ -188,7 +197,7 @@ class _Invocation:
         if self.returns_tuple:
             for value in result:
                 self._hand_back(value, semantic)
-        elif tl.core._unwrap_if_constexpr(result) is not None:
+        elif builtins._unwrap_if_constexpr(result) is not None:
             self._hand_back(result, semantic)
 
     def _hand_back(self, value: Any, semantic: Any) -> None:
@@ -200,7 +209,7 @@ class _Invocation:
             )
         type = _BY_TRITON_TYPE[str(value.type)]
         if type is not types.BOOL:
-            value = semantic.bitcast(value, tl.str_to_ty(f"u{type.bits}", None))
+            value = semantic.bitcast(value, language.str_to_ty(f"u{type.bits}", None))
         builder, bits = semantic.builder, semantic.cast(value, tl.uint64)
         symbol, pure = f"{RESULT}{len(self.results)}", False
         builder.create_extern_elementwise(
@@ -213,7 +222,7 @@ def _emit(invocation: Any, operands: Any, _semantic: Any = None, _generator: Any
     invocation.value.emit(iter(operands), _semantic, _generator)
 
 
-_invoke = tl.core.builtin(_emit)
+_invoke = builtins.builtin(_emit)
 
 
 def tirx_caller(operands, invocation: tl.constexpr):  # type: ignore[no-untyped-def]
@@ -221,5 +230,5 @@ def tirx_caller(operands, invocation: tl.constexpr):  # type: ignore[no-untyped-
 
 
 @functools.cache
-def _kernel(gluon: bool) -> Any:
-    return (GluonJITFunction if gluon else JITFunction)(tirx_caller)
+def _kernel(is_gluon: bool) -> Any:
+    return (gluon.GluonJITFunction if is_gluon else JITFunction)(tirx_caller)

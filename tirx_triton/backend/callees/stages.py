@@ -10,6 +10,7 @@ from tirx_triton.backend.callees import atomics, side_effects
 from tirx_triton.backend.callees.failures import CALLER, reported
 from tirx_triton.backend.callees.source import Callee, Traced
 from tirx_triton.backend.compiler import compiler_for
+from tirx_triton.backend.triton_private import using_objects
 from tirx_triton.errors import CompileError
 from tirx_triton.ir.ops import CallEffects
 from tirx_triton.ir.options import Options
@@ -17,7 +18,7 @@ from tirx_triton.ir.options import Options
 _HEADER = re.compile(rf"(?m)^ *tt\.func public @{CALLER}\(.*\{{$")
 _PARAMETER = re.compile(r"[(,] ?(%[\w.]+): (\S+?)[ ,)]")
 _TENSOR = re.compile(r'(?m)^[^"\n]*\b(tensor|memdesc)<')
-_MEETING = re.compile(r"@llvm\.nvvm\.(barrier|bar|shfl)\b|\bbar(rier)?\.sync\b")
+_COLLECTIVE = re.compile(r"@llvm\.nvvm\.(barrier|bar|shfl)\b|\bbar(rier)?\.sync\b")
 
 
 class Compiled(NamedTuple):
@@ -47,6 +48,7 @@ class Unit:
         self.callee, self.traced = callee, traced
         self._compiler = compiler_for(options)
 
+    @using_objects()
     def effects(self) -> CallEffects:
         callee = self.callee
         module, _ = self._run(self.traced.ttir, "ttgir" if callee.is_gluon else "ttir", ())
@@ -56,6 +58,7 @@ class Unit:
             )
         return side_effects.of(module, [operand.type.is_address for operand in callee.operands])
 
+    @using_objects()
     def compile(self, divisors: Sequence[int], ones: Collection[int]) -> Compiled:
         """`divisors` holds a power of two that divides each operand. Those at `ones` are 1."""
         name, ttir = self.callee.name, _with_ones(self.traced.ttir, ones)
@@ -69,7 +72,7 @@ class Unit:
                 f"{name} needs the scratch memory that only Triton's own launch provides, as "
                 "tl.make_tensor_descriptor does"
             )
-        if not self.callee.per_block and (metadata["shared"] or _MEETING.search(llvm_ir)):
+        if not self.callee.per_block and (metadata["shared"] or _COLLECTIVE.search(llvm_ir)):
             raise CompileError(
                 f"the threads of a block meet in {name}, as at a barrier; use block_call"
             )

@@ -16,6 +16,7 @@ _HOST_LIBRARY = re.compile(r"(?m)^[^/\n]*(/.*/libnvshmem_host\.so[\d.]*)$")
 _INITIALISED = 2  # NVSHMEM_STATUS_IS_INITIALIZED; higher values add that ranks share a GPU
 _TVM_REGISTER = "runtime.nvshmem.cumodule_init"
 _STATE = b"nvshmemi_device_state_d"
+_STATE_VERSION = 3  # the major version in which we know how that structure starts
 _HOW_TO_INITIALISE = (
     "which is not initialised in this process; first allocate from it, as with "
     'symm_mem.set_backend("NVSHMEM") and symm_mem.empty(...)'
@@ -70,6 +71,10 @@ def _register(name: str, module: int, version: tuple[int, ...]) -> None:
     register = tvm_ffi and tvm_ffi.get_global_func(_TVM_REGISTER, allow_missing=True)
     if not register:
         raise RuntimeError(f"{name} uses NVSHMEM, {_HOW_TO_INITIALISE}")
+    if version[0] != _STATE_VERSION:
+        raise RuntimeError(
+            f"through TVM, only NVSHMEM {_STATE_VERSION} is supported, not {_dotted(version)}"
+        )
     register(ctypes.c_void_p(module))
     if not _has_state(module):
         raise RuntimeError(
