@@ -68,7 +68,7 @@ def ends_thread(node: Node) -> bool:
 def inner_blocks(statement: Stmt) -> tuple[Block, ...]:
     if isinstance(statement, nodes.If):
         return statement.then, statement.otherwise
-    return (statement.body,) if isinstance(statement, nodes.For | nodes.While) else ()
+    return (statement.body,) if isinstance(statement, (nodes.For, nodes.While)) else ()
 
 
 def statements(block: Block) -> Iterator[Stmt]:

@@ -16,7 +16,7 @@ from tirx_triton.ir.ops import Depends, Effect
 from tirx_triton.ir.types import BOOL, INT32
 from tirx_triton.optimiser.evaluator import Evaluator, RunBlock, Threads
 from tirx_triton.optimiser.normalise import local_scalar
-from tirx_triton.optimiser.steps import Branch
+from tirx_triton.optimiser.steps import Promised
 from tirx_triton.optimiser.sums import TYPES
 
 
@@ -127,4 +127,4 @@ class Assumptions:
         with emitter.scope() as broken:
             self._block(block, threads)
         self._broken = False
-        emitter.emit(Branch(condition, kept.steps, broken.steps, promised=True))
+        emitter.emit(Promised(condition, kept.steps, broken.steps))

@@ -12,7 +12,7 @@ from tirx_triton.optimiser import steps
 from tirx_triton.optimiser.facts import Facts, Requests
 from tirx_triton.optimiser.interpreter import Interpreter
 from tirx_triton.optimiser.schedule import Scheduler
-from tirx_triton.optimiser.steps import Access, Branch, Fixed, Loop, Step, Write
+from tirx_triton.optimiser.steps import Access, Fixed, Promised, Write
 
 
 class Cost(NamedTuple):
@@ -22,23 +22,13 @@ class Cost(NamedTuple):
     stores: float
 
 
-def _weighed(block: list[Step], weight: float) -> Iterator[tuple[Step, float]]:
-    for step in block:
-        yield step, weight
-        if isinstance(step, Loop):
-            yield from _weighed(step.body, weight * step.iterations)
-        elif isinstance(step, Branch):
-            yield from _weighed(step.then, weight)
-            yield from _weighed(step.otherwise, 0 if step.promised else weight)
-
-
 class Attempt:
     def __init__(self, kernel: ir.Kernel, exposed: set[ir.Tensor], facts: Facts) -> None:
         self.facts, self._kernel = facts, kernel
         self._interpreter = interpreter = Interpreter(kernel, exposed, facts)
         interpreter.run()
         self.steps = interpreter.emitter.scopes[0].steps
-        self._drop_unread(self.steps, interpreter.memory.unread)
+        ir.replace_statements(self.steps, self._if_read)
         steps.prune(self.steps, set())
         before = self._cost()
         scheduler = Scheduler(interpreter.memory.overlaps.keeps_order)
@@ -49,26 +39,30 @@ class Attempt:
         self.most_blocks = interpreter.grid.most_blocks()
         self.unrolled = interpreter.loops.unrolled
         by_host = interpreter.operations.division.by_host
-        self.divisions = [s.loc for s in steps.flatten(self.steps) if steps.result_of(s) in by_host]
+        self.divisions = [s.loc for s in ir.statements(self.steps) if steps.result_of(s) in by_host]
         self.gains = bool(self.unrolled or self.divisions or scheduler.lifted or self.cost < before)
 
-    def _drop_unread(self, block: list[Step], unread: set[ir.Tensor]) -> None:
-        def is_needed(step: Step) -> bool:
-            statement = step.statement if isinstance(step, Fixed) else None
-            return not (isinstance(statement, ir.Store) and statement.tensor in unread)
+    def _if_read(self, step: ir.Stmt) -> ir.Block:
+        statement = step.statement if isinstance(step, Fixed) else None
+        unread = self._interpreter.memory.unread
+        return [] if isinstance(statement, ir.Store) and statement.tensor in unread else [step]
 
-        block[:] = filter(is_needed, block)
+    def _weighed(self, block: ir.Block, weight: float) -> Iterator[tuple[ir.Stmt, float]]:
         for step in block:
-            for inner in steps.blocks_in(step):
-                self._drop_unread(inner, unread)
+            yield step, weight
+            if isinstance(step, ir.For | ir.While):
+                yield from self._weighed(step.body, weight * self._interpreter.loops.weights[step])
+            elif isinstance(step, ir.If):
+                yield from self._weighed(step.then, weight)
+                yield from self._weighed(step.otherwise, 0 if type(step) is Promised else weight)
 
     def accesses(self) -> list[tuple[Access, float]]:
         """With how often each of the user's threads is thought to make it."""
-        found = _weighed(self.steps, 1 / math.prod(self.facts.widths))
+        found = self._weighed(self.steps, 1 / math.prod(self.facts.widths))
         return [(step, weight) for step, weight in found if isinstance(step, Access) and weight]
 
     def _cost(self) -> Cost:
-        everything = _weighed(self.steps, 1 / math.prod(self.facts.widths))
+        everything = self._weighed(self.steps, 1 / math.prod(self.facts.widths))
         total = sum(
             weight for step, weight in everything if isinstance(step, Fixed) and step.barrier
         )
@@ -87,11 +81,14 @@ class Attempt:
     def _leaves_work_to_llvm(self) -> bool:
         """Whether there are accesses that `noalias` might move, and the scheduler has not."""
         return self._interpreter.loops.any_as_written or any(
-            isinstance(step, Fixed) and step.barrier for step in steps.flatten(self.steps)
+            isinstance(step, Fixed) and step.barrier for step in ir.statements(self.steps)
         )
 
     def result(self, apart: tuple[ir.Apart, ...]) -> tuple[ir.Kernel, Requests]:
-        """`apart` is what `noalias` would need. The scheduler alone may have relied on less."""
+        """This uses up the steps.
+
+        `apart` is what `noalias` would need. The scheduler alone may have relied on less.
+        """
         interpreter = self._interpreter
         # A coarsened variant's first added parameters are the user's grid, used or not.
         arguments = {
@@ -99,11 +96,9 @@ class Attempt:
             for param, value in interpreter.requests.arguments.items()
             if param in self._live or param in interpreter.grid.parameters
         }
+        unaliased = self.facts.unaliased if self._leaves_work_to_llvm() else ()
         relied_on = interpreter.memory.overlaps.relied_on(apart)
         allocations = [a for a in interpreter.memory.allocations if a.tensor in self._live]
-        kernel = replace(
-            self._kernel,
-            body=[*allocations, *steps.to_statements(self.steps)],
-            unaliased=self.facts.unaliased if self._leaves_work_to_llvm() else (),
-        )
+        ir.replace_statements(self.steps, steps.finished)
+        kernel = replace(self._kernel, body=[*allocations, *self.steps], unaliased=unaliased)
         return kernel, replace(interpreter.requests, arguments=arguments, apart=relied_on)

@@ -11,7 +11,7 @@ from tirx_triton import ir
 from tirx_triton.errors import Location
 from tirx_triton.ir.types import BOOL, Kind, Type
 from tirx_triton.optimiser.facts import Unsupported
-from tirx_triton.optimiser.steps import Branch, Compute, Fixed, Read, Step
+from tirx_triton.optimiser.steps import Fixed, Read
 
 _MOST_STEPS = 6000
 
@@ -20,7 +20,7 @@ _MOST_STEPS = 6000
 class Region:
     depth: int
     holds: Sequence[ir.Expr] = ()
-    steps: list[Step] = field(default_factory=list)
+    steps: ir.Block = field(default_factory=list)
     # What memory is known to hold: the reads of global memory, and the elements of local tensors.
     reads: dict[Hashable, Read] = field(default_factory=dict)
     elements: dict[tuple[ir.Tensor, ir.Expr], ir.Expr] = field(default_factory=dict)
@@ -39,14 +39,14 @@ class Emitter:
         self._constants: dict[Hashable, ir.Const] = {}
         self._negations: dict[ir.Expr, ir.Expr] = {}
         self._conjuncts: dict[ir.Expr, tuple[ir.Expr, ...]] = {}
-        self._guarded: dict[Step, Region] = {}  # the branches that have one arm
+        self._guarded: dict[ir.Stmt, Region] = {}  # the branches that have one arm
         self.false, self.true = self.constant(BOOL, 0), self.constant(BOOL, 1)
 
     def constant(self, type: Type, value: Any) -> ir.Const:
         node = ir.Const(type, int(value) if type.kind is Kind.BOOL else value)
         return self._constants.setdefault(node.key, node)
 
-    def emit(self, step: Step, scope: Region | None = None) -> None:
+    def emit(self, step: ir.Stmt, scope: Region | None = None) -> None:
         """A branch or a loop is emitted when it ends, so a step for an outer scope precedes it."""
         self.size += 1
         if self.size > _MOST_STEPS:
@@ -77,7 +77,7 @@ class Emitter:
 
     def define(self, var: ir.Var, value: ir.Expr, scope: Region) -> None:
         self._homes[var] = scope
-        self.emit(Compute(var, value), scope)
+        self.emit(ir.Bind(var, value), scope)
 
     def compute(
         self, op: str, type: Type, args: Sequence[ir.Expr], attrs: Mapping[str, Any] | None = None
@@ -142,8 +142,8 @@ class Emitter:
     def when(self, condition: ir.Expr) -> Iterator[None]:
         """What is emitted inside is guarded. A guard that repeats the last one extends it."""
         steps, loc = self.scopes[-1].steps, self.loc
-        last = next((step for step in reversed(steps) if not isinstance(step, Compute)), None)
-        if isinstance(last, Branch) and last.condition is condition and last in self._guarded:
+        last = next((step for step in reversed(steps) if not isinstance(step, ir.Bind)), None)
+        if isinstance(last, ir.If) and last.condition is condition and last in self._guarded:
             steps.remove(last)
             inner = self._guarded[last]
         else:
@@ -152,5 +152,5 @@ class Emitter:
         yield
         self.scopes.pop()
         self.loc = loc
-        self.emit(branch := Branch(condition, inner.steps, []))
+        self.emit(branch := ir.If(condition, inner.steps, []))
         self._guarded[branch] = inner

@@ -18,7 +18,7 @@ from tirx_triton.optimiser.facts import Facts, Requests
 from tirx_triton.optimiser.memory import Memory
 from tirx_triton.optimiser.normalise import local_scalar
 from tirx_triton.optimiser.operations import Operations
-from tirx_triton.optimiser.steps import Branch, Fixed
+from tirx_triton.optimiser.steps import Fixed
 from tirx_triton.optimiser.sums import Integers
 
 _Key = TypeVar("_Key", bound=Hashable)
@@ -94,7 +94,7 @@ class Evaluator:
             with emitter.scope(opposite) as second:
                 otherwise(group)
             emitter.loc = loc
-            emitter.emit(Branch(condition, first.steps, second.steps))
+            emitter.emit(ir.If(condition, first.steps, second.steps))
 
     def _guard(self, conditions: dict[Thread, tuple[ir.Expr, ...]], then: _Arm) -> None:
         """Test first what all the threads have in common, so that they stay together."""

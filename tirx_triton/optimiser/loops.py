@@ -14,7 +14,7 @@ from tirx_triton.ir.types import BOOL, INT32
 from tirx_triton.optimiser.evaluator import Evaluator, RunBlock, Thread, Threads
 from tirx_triton.optimiser.facts import Facts, Unsupported
 from tirx_triton.optimiser.normalise import local_scalar
-from tirx_triton.optimiser.steps import Branch, Fixed, Loop
+from tirx_triton.optimiser.steps import Fixed
 from tirx_triton.optimiser.sums import TYPES
 
 _MOST_UNROLLED_ACCESSES = 32  # of one of the user's threads
@@ -62,6 +62,7 @@ class Loops:
         self._copies = 1  # of the statement at hand, through the unrolling of the loops around it
         self._first = self._integers.constant(INT32, 0)  # the index of a scalar
         self.any_as_written = False
+        self.weights: dict[ir.Stmt, float] = {}  # a guess at the iterations of each emitted loop
         self.unrolled: dict[Location | None, int] = {}
 
     def _forget_writes(self, body: ir.Block, threads: Threads) -> None:
@@ -89,10 +90,11 @@ class Loops:
         self._forget_writes([node], threads)
         with emitter.scope() as body:
             (condition,) = evaluator.values(node.condition, threads, BOOL)
-            emitter.emit(Branch(emitter.negated(condition), [Fixed(ir.Break(), barrier=True)], []))
+            emitter.emit(ir.If(emitter.negated(condition), [Fixed(ir.Break(), barrier=True)], []))
             self._block(node.body, threads)
         emitter.loc = node.loc
-        emitter.emit(Loop(ir.While(emitter.true, []), body.steps, _USUAL_ITERATIONS))
+        emitter.emit(loop := ir.While(emitter.true, body.steps))
+        self.weights[loop] = _USUAL_ITERATIONS
 
     def counted(self, node: ir.For, threads: Threads) -> None:
         evaluator, type = self._evaluator, node.var.type
@@ -263,5 +265,6 @@ class Loops:
             if reached is not None:
                 self._evaluator.memory.store(reached, self._first, integers.add(counter, step), 0)
         emitter.loc = loc
-        header = ir.For(counter, each.begin, each.end, step, [], 1 if reached else node.unroll)
-        emitter.emit(Loop(header, body.steps, weight))
+        unroll = 1 if reached else node.unroll
+        emitter.emit(loop := ir.For(counter, each.begin, each.end, step, body.steps, unroll))
+        self.weights[loop] = weight

@@ -10,7 +10,7 @@ from typing import TypeVar
 from tirx_triton import ir
 from tirx_triton.ir.types import FLOAT32, Kind
 from tirx_triton.optimiser.facts import WIDEST_ACCESS
-from tirx_triton.optimiser.steps import Access, Compute, Read, Step, Write
+from tirx_triton.optimiser.steps import Access, Read, Write
 
 _Access = TypeVar("_Access", bound=Access)
 
@@ -47,12 +47,12 @@ class Merger:
     def __init__(self) -> None:
         self._values: dict[ir.Expr, ir.Expr] = {}
 
-    def note(self, steps: list[Step]) -> None:
-        self._values.update({s.var: s.value for s in steps if isinstance(s, Compute)})
+    def note(self, steps: ir.Block) -> None:
+        self._values.update({s.var: s.value for s in steps if isinstance(s, ir.Bind)})
 
-    def reads(self, reads: list[Read]) -> list[Step]:
-        wide: list[Step] = []
-        lanes: list[Step] = []
+    def reads(self, reads: list[Read]) -> ir.Block:
+        wide: ir.Block = []
+        lanes: ir.Block = []
         for run in _runs(reads):
             if len(run) == 1:
                 wide += run
@@ -62,10 +62,10 @@ class Merger:
             wide.append(read)
             for lane, each in enumerate(run):
                 value = ir.Call(each.var.type, "shuffle", (read.var,), {"indices": (lane,)})
-                lanes.append(Compute(each.var, value, loc=each.loc))
+                lanes.append(ir.Bind(each.var, value, loc=each.loc))
         return wide + lanes
 
-    def writes(self, writes: list[Write]) -> list[Step]:
+    def writes(self, writes: list[Write]) -> ir.Block:
         return [
             replace(_joined(run), value=self._vector([write.value for write in run]))
             if len(run) > 1

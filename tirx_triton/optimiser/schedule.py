@@ -10,15 +10,11 @@ from tirx_triton.ir.types import BOOL
 from tirx_triton.optimiser.merging import Merger
 from tirx_triton.optimiser.steps import (
     Access,
-    Branch,
-    Compute,
     Fixed,
-    Loop,
     Place,
+    Promised,
     Read,
-    Step,
     Write,
-    flatten,
     operands,
     result_of,
 )
@@ -27,8 +23,8 @@ from tirx_triton.optimiser.steps import (
 _Time = tuple[int, int]
 
 
-def _is_barrier(step: Step) -> bool:
-    return isinstance(step, Loop) or (isinstance(step, Fixed) and step.barrier)
+def _is_barrier(step: ir.Stmt) -> bool:
+    return isinstance(step, ir.For | ir.While) or (isinstance(step, Fixed) and step.barrier)
 
 
 class Scheduler:
@@ -37,7 +33,7 @@ class Scheduler:
         self._merger = Merger()
         self.lifted = 0  # loads that left a branch
 
-    def _must_follow(self, access: Access, other: Step) -> bool:
+    def _must_follow(self, access: Access, other: ir.Stmt) -> bool:
         """Whether the two keep their order. The user's threads have no order between them."""
         return any(
             _is_barrier(step)
@@ -47,21 +43,23 @@ class Scheduler:
                 and not step.threads.isdisjoint(access.threads)
                 and self._keeps_order(access.place, step.place)
             )
-            for step in flatten([other])
+            for step in ir.statements([other])
         )
 
-    def schedule(self, block: list[Step], *, lifting: bool = False) -> None:
+    def schedule(self, block: ir.Block, *, lifting: bool = False) -> None:
         """With `lifting`, there are loads around the block for its own to join."""
-        loading = [step for step in block if not isinstance(step, Loop) and self._loads(step)]
+        loading = [
+            step for step in block if not isinstance(step, ir.For | ir.While) and self._loads(step)
+        ]
         lifting = lifting or len(loading) > 1
-        steps: list[Step] = []
+        steps: ir.Block = []
         for step in block:
-            if isinstance(step, Loop):
+            if isinstance(step, ir.For | ir.While):
                 self.schedule(step.body)
-            elif isinstance(step, Branch):
+            elif isinstance(step, ir.If):
                 opposite = ir.Call(BOOL, "not", (step.condition,))
                 for arm, guard in ((step.then, step.condition), (step.otherwise, opposite)):
-                    lifts = lifting and not step.promised
+                    lifts = lifting and not isinstance(step, Promised)
                     self.schedule(arm, lifting=lifts)
                     steps += self._lift(arm, guard) if lifts else []
             steps.append(step)
@@ -69,14 +67,14 @@ class Scheduler:
         block[:] = self._with_reads_first(self._with_writes_merged(steps))
 
     @staticmethod
-    def _loads(step: Step) -> bool:
-        return any(isinstance(inner, Read) for inner in flatten([step]))
+    def _loads(step: ir.Stmt) -> bool:
+        return any(isinstance(inner, Read) for inner in ir.statements([step]))
 
-    def _lift(self, arm: list[Step], guard: ir.Expr) -> list[Step]:
+    def _lift(self, arm: ir.Block, guard: ir.Expr) -> ir.Block:
         """Take out the loads that an arm starts with, and what they need, and guard them."""
-        count = next((n for n, s in enumerate(arm) if not isinstance(s, Compute | Read)), len(arm))
+        count = next((n for n, s in enumerate(arm) if not isinstance(s, ir.Bind | Read)), len(arm))
         needed: set[ir.Var] = set()
-        taken: list[Step] = []
+        taken: ir.Block = []
         for step in reversed(arm[:count]):
             if isinstance(step, Read) or result_of(step) in needed:
                 needed.update(operands(step))
@@ -87,17 +85,17 @@ class Scheduler:
                 )
         return taken[::-1]
 
-    def _with_reads_first(self, steps: list[Step]) -> list[Step]:
+    def _with_reads_first(self, steps: ir.Block) -> ir.Block:
         times: dict[ir.Var | None, _Time] = {}
-        fixed: list[Step] = []
+        fixed: ir.Block = []
         reads: dict[_Time, list[Read]] = {}
-        computes: dict[_Time, list[Step]] = {}
+        computes: dict[_Time, ir.Block] = {}
         earliest = (0, 0)
         for step in steps:
-            if not isinstance(step, Compute | Read):
+            if not isinstance(step, ir.Bind | Read):
                 fixed.append(step)
                 time = (len(fixed), 0)
-                if any(map(_is_barrier, flatten([step]))):
+                if any(map(_is_barrier, ir.statements([step]))):
                     earliest = time
             else:
                 time = max([earliest, *(times[var] for var in operands(step) if var in times)])
@@ -109,15 +107,15 @@ class Scheduler:
                 else:
                     computes.setdefault(time, []).append(step)
             times[result_of(step)] = time
-        result: list[Step] = []
+        result: ir.Block = []
         for time in sorted({*reads, *computes, *((n + 1, 0) for n in range(len(fixed)))}):
             if time[0] and not time[1]:
                 result.append(fixed[time[0] - 1])
             result += self._merger.reads(reads.get(time, [])) + computes.get(time, [])
         return result
 
-    def _with_writes_merged(self, steps: list[Step]) -> list[Step]:
-        result: list[Step] = []
+    def _with_writes_merged(self, steps: ir.Block) -> ir.Block:
+        result: ir.Block = []
         waiting: list[Write] = []
         for step in steps:
             if any(self._must_follow(write, step) for write in waiting):

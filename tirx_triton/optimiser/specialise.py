@@ -21,7 +21,7 @@ from tirx_triton.optimiser.attempt import Attempt
 from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts, Unsupported
 from tirx_triton.optimiser.normalise import exposed_tensors, normalised
 from tirx_triton.optimiser.search import Search
-from tirx_triton.optimiser.steps import Read, Write, flatten
+from tirx_triton.optimiser.steps import Read, Write
 from tirx_triton.optimiser.sums import TYPES
 
 _WIDEST = 8  # threads in one, along an axis
@@ -38,8 +38,9 @@ def specialise(search: Search) -> None:
         search.remark("not specialised", Diagnostic(str(error), general.loc))
         return
     for attempt in attempts:
+        remarks = (*general.remarks, *_remarks(attempt))
         kernel, requests = attempt.result(search.apart)
-        kernel.remarks = (*general.remarks, *_remarks(attempt))
+        kernel.remarks = remarks
         if attempt.facts.small_grid:
             least = -(-_SMALL_GRID_THREADS_PER_SM // math.prod(kernel.block or ()))
             kernel.attributes = {"min_blocks_per_sm": least}
@@ -116,7 +117,7 @@ class _Specialiser:
 
     def _with_fewest_facts(self, best: Attempt) -> Attempt:
         """A fact that there is no time to question stays, so the variant serves fewer calls."""
-        tries = max(_MOST_STEPS // sum(1 for _ in flatten(best.steps)), 1)
+        tries = max(_MOST_STEPS // sum(1 for _ in ir.statements(best.steps)), 1)
 
         def serves(facts: Facts) -> bool:
             nonlocal best, tries

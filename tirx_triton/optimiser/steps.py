@@ -1,29 +1,18 @@
-"""The form in which a variant is built and scheduled: one operation to a step."""
+"""The form in which a variant is built and scheduled: our IR, with one operation to a step.
+
+A Bind holds a pure value, which may be computed wherever its operands are known. Branches and loops
+are as ever. Every other step is of a kind from here, until `finished` replaces it.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 from tirx_triton import ir
 from tirx_triton.analysis.integers import Sum
-from tirx_triton.errors import Location
 from tirx_triton.ir.types import Type
 from tirx_triton.optimiser.facts import WIDEST_ACCESS
-
-
-@dataclass(eq=False)
-class Step:
-    loc: Location | None = field(default=None, kw_only=True)
-
-
-@dataclass(eq=False)
-class Compute(Step):
-    """A pure value, which may be computed wherever its operands are known."""
-
-    var: ir.Var
-    value: ir.Expr
 
 
 @dataclass(frozen=True)
@@ -62,7 +51,7 @@ class Place:
 
 
 @dataclass(eq=False)
-class Access(Step):
+class Access(ir.Stmt):
     place: Place
     threads: set[int]  # the user's threads that it serves
 
@@ -79,52 +68,28 @@ class Write(Access):
 
 
 @dataclass(eq=False)
-class Fixed(Step):
+class Fixed(ir.Stmt):
     """Any other statement. These keep their order, and no access passes a `barrier`."""
 
     statement: ir.Stmt
     barrier: bool
 
 
-@dataclass(eq=False)
-class Branch(Step):
-    condition: ir.Expr
-    then: list[Step]
-    otherwise: list[Step]
-    promised: bool = False  # the user says that the condition holds
+class Promised(ir.If):
+    """The user says that its condition holds."""
 
 
-@dataclass(eq=False)
-class Loop(Step):
-    header: ir.For | ir.While  # with no body
-    body: list[Step]
-    iterations: float  # a guess, by which to weigh its accesses
-
-
-def blocks_in(step: Step) -> tuple[list[Step], ...]:
-    if isinstance(step, Branch):
-        return step.then, step.otherwise
-    return (step.body,) if isinstance(step, Loop) else ()
-
-
-def flatten(steps: list[Step]) -> Iterator[Step]:
-    for step in steps:
-        yield step
-        for block in blocks_in(step):
-            yield from flatten(block)
-
-
-def result_of(step: Step) -> ir.Var | None:
+def result_of(step: ir.Stmt) -> ir.Var | None:
     if isinstance(step, Fixed) and isinstance(step.statement, ir.Bind):
         return step.statement.var
-    return step.var if isinstance(step, Compute | Read) else None
+    return step.var if isinstance(step, ir.Bind | Read) else None
 
 
-def operands(step: Step) -> list[ir.Var]:
+def operands(step: ir.Stmt) -> list[ir.Var]:
     """The variables that a step itself names, leaving out the blocks in it."""
     parts: list[ir.Node] = []
     match step:
-        case Compute():
+        case ir.Bind():
             parts = [step.value]
         case Read():
             parts = [step.place.tensor, step.place.index, *step.guards]
@@ -132,34 +97,33 @@ def operands(step: Step) -> list[ir.Var]:
             parts = [step.place.tensor, step.place.index, step.value]
         case Fixed():
             parts = [step.statement]
-        case Branch():
+        case ir.If() | ir.While():
             parts = [step.condition]
-        case Loop():
-            parts = [step.header]
+        case ir.For():
+            parts = [step.begin, step.end, step.step]
     return [node for part in parts for node in ir.walk(part) if isinstance(node, ir.Var)]
 
 
-def prune(steps: list[Step], live: set[ir.Var]) -> None:
+def prune(steps: ir.Block, live: set[ir.Var]) -> None:
     """Drop the steps whose values are not used, and add to `live` what the others use."""
     kept = []
     for step in reversed(steps):
-        for block in blocks_in(step):
+        for block in ir.inner_blocks(step):
             prune(block, live)
-        unused = isinstance(step, Compute | Read) and step.var not in live
-        if not unused and not (isinstance(step, Branch) and not step.then + step.otherwise):
+        unused = isinstance(step, ir.Bind | Read) and step.var not in live
+        if not unused and not (isinstance(step, ir.If) and not step.then + step.otherwise):
             live.update(operands(step))
             kept.append(step)
     steps[:] = reversed(kept)
 
 
-def to_statements(steps: list[Step]) -> ir.Block:
-    return [replace(_statement(step), loc=step.loc) for step in steps]
+def finished(step: ir.Stmt) -> ir.Block:
+    """A rule for `ir.replace_statements`."""
+    return [replace(_statement(step), loc=step.loc)]
 
 
-def _statement(step: Step) -> ir.Stmt:
+def _statement(step: ir.Stmt) -> ir.Stmt:
     match step:
-        case Compute():
-            return ir.Bind(step.var, step.value)
         case Read(place=place):
             value: ir.Expr = ir.Load(place.type, place.tensor, place.indices())
             if step.guards:
@@ -168,9 +132,6 @@ def _statement(step: Step) -> ir.Stmt:
             return ir.Bind(step.var, value)
         case Write(place=place):
             return ir.Store(place.tensor, place.indices(), step.value)
-        case Branch():
-            return ir.If(step.condition, to_statements(step.then), to_statements(step.otherwise))
-        case Loop():
-            return replace(step.header, body=to_statements(step.body))
-    assert isinstance(step, Fixed)
-    return step.statement
+        case Promised():
+            return ir.If(step.condition, step.then, step.otherwise)
+    return step.statement if isinstance(step, Fixed) else step
