@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _LATER_STAGES = (
     "lowering",
-    "host.translate",
+    "host.bytecode",
     "passes.iket.prepare",
     "passes.nvshmem",
     "passes.triton_calls",
@@ -118,7 +118,7 @@ def between_passes(program: ir.Program) -> None:
 
 def finish(program: ir.Program, analysis: Analysis, key: str | None = None) -> Artifact:
     """Compile each kernel, and have the host functions of `program` choose among the variants."""
-    from tirx_triton.host.translate import translate
+    from tirx_triton.host.bytecode import translate
     from tirx_triton.optimiser.variants import compile_kernels
 
     binaries, variants = compile_kernels(program, analysis, to_binary)

@@ -336,7 +336,7 @@ def needs_constant(N: tl.constexpr):
         (undefined_name, "missing is not defined"),
         (sums_a_tensor, "use block_call"),
         (returns_a_tensor, "only numbers come back"),
-        (meets, "threads of a block meet"),
+        (meets, "threads of a block"),
         (needs_constant, "N is a constexpr"),
         (tl.exp, "Expected dtype"),
         (collatz, "missing a required argument|missing 2 required"),

@@ -15,6 +15,7 @@ from tirx_triton.errors import CompileError
 from tirx_triton.host.names import Names
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import FLOAT64, INT32, INT64, TENSOR_MAP, Kind, Type
+from tirx_triton.ptx import opcodes
 
 # The kernel's own locals, and what Triton's and Inductor's launchers take as theirs.
 _TAKEN = (
@@ -175,7 +176,7 @@ def _is_pure(function: ir.Function) -> bool:
     for node in ir.walk(function.body):
         if isinstance(node, ir.Call) and node.op != "call" and ops.of_call(node).effects:
             return False
-        if isinstance(node, ir.Ptx) and ops.of_ptx(node.opcode).effects:
+        if isinstance(node, ir.Ptx) and opcodes.of(node.opcode).effects:
             return False
         if isinstance(node, ir.Load | ir.Store) and node.tensor.scope != "local":
             return False

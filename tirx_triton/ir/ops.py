@@ -1,4 +1,4 @@
-"""Every property of each op, in one record. No analysis keeps a list of ops that it must beware of.
+"""Every property of each op, in one record. ptx/opcodes.py has those of PTX's instructions.
 
 Each default is the safe one, so a record that says too little costs speed and nothing else.
 """
@@ -11,7 +11,6 @@ import re
 from typing import NamedTuple
 
 from tirx_triton.ir import nodes, nvshmem
-from tirx_triton.ir.traversal import walk
 
 
 class Effect(enum.Flag):
@@ -228,25 +227,6 @@ _BLOCK_REGISTERS = tuple("ctaid nctaid ntid cluster nclusterid gridid".split())
 # As an option of an op, in inline PTX, and in CUDA C++.
 _SYSTEM_SCOPE = re.compile(r"(^|\.)sys\b|_system\b")
 
-# PTX instructions go by the start of their opcodes.
-_PTX_READERS = ("ld", "prefetch", "applypriority", "createpolicy", "fence", "multimem.ld_reduce")
-_PTX_WRITERS = ("st", "red.", "atom.", "cp.", "multimem.", "tensormap.")
-_PTX_LOADERS = (
-    "ld",
-    "atom.",
-    "red.",
-    "cp.reduce.",
-    "multimem.red",
-    "multimem.ld",
-    "multimem.cp.red",
-)
-_ORDERS_ACROSS_GRIDS = frozenset(("gpu", "gl", "volatile"))
-_PTX_ARITHMETIC = frozenset(
-    "abs and bfe bfi bfind bmsk brev clz cnot copysign cos cvt cvta div dp2a dp4a ex2 fma fns lg2 "
-    "lop3 mad24 max min mov mul mul24 neg not or popc prmt rcp rem rsqrt sad selp set setp shf shl "
-    "shr sin slct sqrt szext tanh testp xor add sub mad".split()
-)
-
 
 def callee(call: nodes.Call) -> str | None:
     """The name of the function that it calls: the program's own, or a library's."""
@@ -273,43 +253,3 @@ def of_call(call: nodes.Call) -> Properties:
         if any(isinstance(text, str) and _SYSTEM_SCOPE.search(text) for text in texts):
             return found._replace(effects=found.effects | _E.AWAITS_PEERS)
     return found
-
-
-@functools.cache
-def of_ptx(opcode: str) -> Properties:
-    properties = _of_instruction(opcode)
-    effects, parts = properties.effects, opcode.split(".")
-    if "sys" in parts:
-        effects |= _E.AWAITS_PEERS
-    on_chip = any(part.startswith(("shared", "mbarrier")) for part in parts)
-    if not on_chip and not _ORDERS_ACROSS_GRIDS.isdisjoint(parts):
-        effects |= _E.AWAITS_GRID
-    return properties._replace(effects=effects)
-
-
-def reads_first_address(opcode: str) -> bool:
-    """Whether an instruction depends on what its first address holds."""
-    return opcode.startswith(_PTX_LOADERS)
-
-
-def _of_instruction(opcode: str) -> Properties:
-    if opcode.partition(".")[0] in _PTX_ARITHMETIC and ".cc" not in opcode:
-        return Properties(_E.PURE)
-    if opcode.startswith("griddepcontrol.wait"):
-        return Properties(_E.UNKNOWN | _E.AWAITS_GRID)
-    if opcode.startswith(_PTX_READERS) or ".prefetch" in opcode:
-        return Properties(_E.UNKNOWN & ~_E.WRITES, _A.READS)
-    return Properties(_E.UNKNOWN, _A.WRITES_FIRST) if opcode.startswith(_PTX_WRITERS) else _UNKNOWN
-
-
-def effects_of(root: nodes.Node | nodes.Block) -> Effect:
-    """What the ops under `root` may do. Loads and stores are no ops."""
-    found = set()
-    for node in walk(root):
-        if isinstance(node, nodes.Call):
-            found.add(of_call(node).effects)
-        elif isinstance(node, nodes.Ptx):
-            found.add(of_ptx(node.opcode).effects)
-        elif isinstance(node, nodes.Assert):
-            found.add(_E.ACTS)
-    return functools.reduce(Effect.__or__, found, _E.PURE)
