@@ -8,7 +8,7 @@ from tvm_tirx.script import tirx as T
 
 from tirx_triton import CompileError
 from tirx_triton.backend import ptx_text
-from tirx_triton.backend.llvm import facts, hoisting, parsing, symbols
+from tirx_triton.backend.llvm import attributes, hoisting, parsing, symbols
 
 SOURCE = """@table = addrspace(1) global [2 x i8] c"ab"
 @text = internal addrspace(1) constant [9 x i8] c"define }\\0A"
@@ -44,8 +44,8 @@ attributes #0 = { "nvvm.reqntid"="64" }
 def edited(text):
     """Every edit that a compilation may make, with linking's change to the kernel between."""
     module = parsing.parse(text)
-    facts.describe_asm(module)
-    facts.describe_kernel(module, (8, 4, 2))
+    attributes.describe_asm(module)
+    attributes.describe_kernel(module, (8, 4, 2))
     symbols.declare_placeholders(module)
     symbols.close_recursion(module)
     symbols.keep_exports(module)
@@ -56,7 +56,7 @@ def edited(text):
 def finished(text):
     module = parsing.parse(text)
     symbols.export_again(module)
-    facts.set_mode(module, "mode")
+    attributes.set_mode(module, "mode")
     return str(module)
 
 

@@ -1,4 +1,4 @@
-"""A counter that is divided into a stage and a lap stays one counter."""
+"""A counter that is divided into a stage and a phase stays one counter."""
 
 import harness
 import pytest

@@ -20,6 +20,7 @@ from tirx_triton import CompileError, dialect, driver, frontend, ir, lowering, t
 from tirx_triton.backend import ptxas
 from tirx_triton.backend.compiler import compiler_for
 from tirx_triton.dialect import descriptors, tcgen05, tensormap
+from tirx_triton.ir.arch import Arch
 from tirx_triton.ir.options import Options
 from tirx_triton.ir.types import UINT32, VOID
 from tirx_triton.lowering import dialect_ops
@@ -95,7 +96,7 @@ def test_the_ops_lower_to_what_the_plain_emitter_writes(gemm, monkeypatch):
 
 def test_an_op_refuses_what_its_schema_does_not_have():
     function = ttgir.Func("kernel", is_kernel=True, loc=None)
-    b = ttgir.Builder(ttgir.Module(100, 1), function)
+    b = ttgir.Builder(ttgir.Module(Arch(100), 1), function)
     word, long = b.i32(0), b.constant("i64", 0)
     tcgen05.Dealloc.emit(b, {"taddr": word, "ncols": word}, cta_group=1)
     for operands in ({"ncols": long}, {"ncols": [word, word]}, {}, {"ncols": word, "x": word}):

@@ -15,7 +15,7 @@ from typing import Any
 import triton
 
 from tirx_triton.backend import ptx_text, versions
-from tirx_triton.backend.llvm import facts, joins, parsing, remarks, rings, symbols
+from tirx_triton.backend.llvm import attributes, joins, parsing, remarks, rings, symbols
 from tirx_triton.backend.triton_private import (
     backends,
     common_passes,
@@ -135,8 +135,8 @@ class Compiler:
         self._to_llvm_dialect(source, source.context)
         module = parsing.parse(str(llvm.to_module(source, context)))
         module.libraries = libraries
-        facts.describe_asm(module)
-        facts.describe_kernel(module, block)
+        attributes.describe_asm(module)
+        attributes.describe_kernel(module, block)
         symbols.declare_placeholders(module)
         symbols.close_recursion(module)
         symbols.keep_exports(module)
@@ -145,13 +145,13 @@ class Compiler:
     def optimise(self, module: parsing.Module, *, lightly: bool = False) -> parsing.Module:
         """A copy that has libdevice linked, and has been through LLVM's O3 pipeline, or its O1."""
         level = llvm.OPTIMIZE_O1 if lightly else llvm.OPTIMIZE_O3
-        keeps_denormals = any(facts.KEEPS_DENORMALS in text for text in module.libraries)
+        keeps_denormals = any(attributes.KEEPS_DENORMALS in text for text in module.libraries)
         flushes = self.options.ftz and not keeps_denormals
         module = parsing.parse(self._run_pipeline(str(module), module.libraries, level))
         joins.keep_counters_uniform(module)
         rings.keep_one_counter(module)
         symbols.export_again(module)
-        facts.set_mode(module, versions.FLUSH_DENORMALS if flushes else "")
+        attributes.set_mode(module, versions.FLUSH_DENORMALS if flushes else "")
         return module
 
     def check_syntax(self, llvm_ir: str) -> None:

@@ -13,6 +13,7 @@ from tirx_triton.backend import knobs, versions
 from tirx_triton.backend.binary import Resources
 from tirx_triton.errors import CompileError, Diagnostic, Location
 from tirx_triton.ir.options import Options
+from tirx_triton.ptx.opcodes import SYSTEM_CALLS
 from tirx_triton.ptx.syntax import source_of
 
 _FAULT = re.compile(r"(?m)^ptxas\S* (?:.*, line (\d+); )?(?:error|fatal) *: (.*)")
@@ -84,7 +85,8 @@ def _warnings(log: str, ptx: str, used: Resources) -> Iterator[tuple[str, Locati
     for line, level, message in _NOTE.findall(log):
         if message.startswith("Local memory used"):
             # printf, assert and NVSHMEM pass arguments there, which is not worth a warning.
-            if not used.spill_store_bytes and not re.search("vprintf|__assertfail|nvshmemi_", ptx):
+            calls = any(name in ptx for name in (*SYSTEM_CALLS, "nvshmemi_"))
+            if not used.spill_store_bytes and not calls:
                 cause = "a local tensor is indexed by a value that is not known at compile time"
                 yield (
                     f"{used.stack_bytes} bytes of local memory are used, often because {cause}",

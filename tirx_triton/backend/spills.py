@@ -13,7 +13,7 @@ from tirx_triton.backend.llvm import flow, parsing
 from tirx_triton.backend.llvm.hoisting import forbid_hoisting
 from tirx_triton.backend.llvm.rematerialise import rematerialise
 from tirx_triton.backend.llvm.sinking import anchor_floats
-from tirx_triton.errors import CompileError
+from tirx_triton.errors import errors_at
 from tirx_triton.ir.options import Options
 
 _USAGE_LEVEL = "--register-usage-level"
@@ -63,15 +63,6 @@ def assemble(
     compiler: Compiler, kernel: ir.Kernel, stages: dict[str, str], prelude: str
 ) -> ptxas.Assembled:
     """The cubin that spills least. `stages` is updated to match."""
-    try:
-        return _least_spilling(compiler, kernel, stages, prelude)
-    except CompileError as error:
-        raise error.at(kernel.loc) from error.__cause__
-
-
-def _least_spilling(
-    compiler: Compiler, kernel: ir.Kernel, stages: dict[str, str], prelude: str
-) -> ptxas.Assembled:
     best = ptxas.assemble(compiler.ptxas, stages["ptx"], kernel.options, kernel.loc)
     local_bytes = _local_bytes(stages["ptx"])
     tried: list[tuple[str, str]] = []
@@ -85,11 +76,12 @@ def _least_spilling(
             stages.update(llir=llir, ptx=ptx)
 
     alternatives = _alternatives(compiler, kernel, stages["ttgir"], stages["llir"])
-    while best.resources.spill_store_bytes and (llir := next(alternatives, None)):
-        ptx = compiler.ptx(llir, prelude)
-        if _local_bytes(ptx) <= local_bytes:  # a tensor in local memory is no better than a spill
-            tried.append((llir, ptx))
-            attempt(llir, ptx)
+    with errors_at(kernel.loc):
+        while best.resources.spill_store_bytes and (llir := next(alternatives, None)):
+            ptx = compiler.ptx(llir, prelude)
+            if _local_bytes(ptx) <= local_bytes:  # a tensor in local memory is as bad as a spill
+                tried.append((llir, ptx))
+                attempt(llir, ptx)
     for llir, ptx in tried if _trades_registers_for_speed(kernel.options) else ():
         if best.resources.spill_store_bytes > _SMALL_SPILL:
             attempt(llir, _AT_DEFAULT_LEVEL + ptx)

@@ -15,6 +15,7 @@ from tirx_triton.conversion.inlining import flattened
 from tirx_triton.errors import CompileError
 from tirx_triton.ir.arch import MOST_STATIC_SHARED_BYTES, SWIZZLE_PERIOD, WARP
 from tirx_triton.ir.types import TENSOR_MAP, Type
+from tirx_triton.ptx.opcodes import SYSTEM_CALLS
 from tirx_triton.ptx.operands import Name, names_in, parse_call, parse_operands
 from tirx_triton.ptx.scalars import align_up, width
 from tirx_triton.ptx.syntax import (
@@ -32,7 +33,6 @@ from tirx_triton.ptx.syntax import (
 RESULT = "%tirx_result"
 _SHARED = "tirx_shared"
 _ANCHOR_BYTES = 16
-_SYSTEM_CALLS = {"vprintf", "__assertfail"}  # Triton can be made to declare these
 _UNDEFINED = re.compile(r"// implicit-def: (%[a-z]+\d+)")
 _WITH_OFFSET = re.compile(rf"({NAME.pattern})(?: ?\+ ?(-?\d+)\b)?")
 _THREAD_REGISTER = re.compile(r"%(n?tid)\b(?:\.([xyz]))?")
@@ -172,7 +172,7 @@ def _as_moves(
 def _system_calls(body: list[Item]) -> set[str]:
     calls = (item for item in body if isinstance(item, Statement) and item.name == "call")
     called = {parse_call(call.operands).callee for call in calls}
-    if others := called - _SYSTEM_CALLS:
+    if others := called - set(SYSTEM_CALLS):  # Triton can be made to declare those
         raise CompileError(f"the kernel calls {min(others)}, which inline PTX cannot declare")
     return called
 

@@ -99,11 +99,6 @@ def kind_of(mma: Described) -> Kind:
     return next((kind for kind in kinds if kind.k << mma.sparse == mma.k), kinds[0])
 
 
-def sparsity_version(capability: int) -> int:
-    """What a descriptor of fp4 must say: 0 is pairs in 4:8, and 1 is single elements in 2:4."""
-    return int(Arch(capability).has_extended_descriptors)
-
-
 def encode(mma: Described) -> int:
     kind = kind_of(mma)
     bits = sum(getattr(mma, flag) << bit for flag, bit in _FLAG_BITS.items())

@@ -1,5 +1,7 @@
 """The global memory that each instruction of a launch may access."""
 
+from collections.abc import Callable
+
 from tirx_triton.ptx.scalars import Array
 
 from . import ram
@@ -10,7 +12,12 @@ from .program import Program, Step
 
 class Bounds:
     def __init__(
-        self, program: Program, memory: Memory, regions: list[Region], params: ram.Buffer
+        self,
+        program: Program,
+        memory: Memory,
+        regions: list[Region],
+        params: ram.Buffer,
+        origins: Callable[[Program, frozenset[int]], Origins],
     ) -> None:
         """`regions` are those of `memory` and of the launch itself."""
         self.everything = RegionIndex(regions)
@@ -21,9 +28,7 @@ class Bounds:
             if variable.nbytes == 8 and (tensors := self.everything.pointed_to(value)):
                 self._tensors[offset] = tensors
         pointers = frozenset(self._tensors)
-        if pointers not in program.origins:
-            program.origins[pointers] = Origins(program, pointers)
-        self._origins = program.origins[pointers]
+        self._origins = origins(program, pointers)
         self._by_origin: dict[frozenset[int], RegionIndex] = {}
         self._by_address: dict[int, RegionIndex] = {}
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tirx_triton.ir.arch import RESERVED_SHARED_BYTES, WARP
+from tirx_triton.ir.types import MATRIX_ELEMENTS, ptx_bits
 from tirx_triton.ptx.scalars import DTYPES, Array, field
 
 from . import ram
@@ -16,15 +17,7 @@ from .floats import FORMATS
 from .swizzle import CHUNK, Swizzle
 from .wave import Wave
 
-_KINDS_BY_BITS = {
-    64: "f64",
-    32: "f32 tf32 s32",
-    16: "f16 bf16",
-    8: "e4m3 e5m2 s8 u8",
-    4: "e2m1 s4 u4",
-    1: "b1",
-}
-ELEMENT_BITS = {kind: bits for bits, kinds in _KINDS_BY_BITS.items() for kind in kinds.split()}
+ELEMENT_BITS = {kind: ptx_bits(kind) for kind in MATRIX_ELEMENTS}
 
 
 def take_shape(op: Instruction) -> tuple[int, int, int]:

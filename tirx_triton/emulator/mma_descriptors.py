@@ -1,6 +1,7 @@
 """tcgen05's descriptors ("Instruction descriptor" and "Shared memory descriptor" in the PTX ISA).
 
-Every bit is either read or refused.
+Every bit is either read or refused. It shares no table with the compiler's encoder, which it is
+there to check.
 """
 
 from dataclasses import dataclass

@@ -1,5 +1,6 @@
 """A PTX module, and the launch of its entries."""
 
+import functools
 import operator
 import re
 import threading
@@ -16,6 +17,7 @@ from tirx_triton.ir.arch import (
     RESERVED_SHARED_BYTES,
     WARP,
 )
+from tirx_triton.ir.nodes import Dim3
 from tirx_triton.ptx.errors import Unreadable
 from tirx_triton.ptx.operands import Literal, Name, parse_operand
 from tirx_triton.ptx.scalars import DTYPES
@@ -26,10 +28,11 @@ from .bounds import Bounds
 from .errors import Fault
 from .memory import Memory, Region
 from .observer import Observer
+from .origins import Origins
 from .program import Program, Symbol
 from .scheduler import Scheduler
 from .spaces import WINDOWS
-from .wave import Dim3, Launch, Wave
+from .wave import Launch, Wave
 
 # A wave has about this many threads, but never fewer blocks than a GPU has multiprocessors:
 # persistent kernels count on that many being resident.
@@ -46,6 +49,7 @@ class Module:
         except Unreadable as error:
             raise EmulationError(str(error)) from None
         self._programs: dict[str, Program] = {}
+        self._origins = functools.cache(Origins)
         self._running = threading.Lock()  # A program decodes its steps as it runs.
         variables = list(self._source.scope.variables.values())
         variables += [v for f in self._source.functions.values() for v in f.variables]
@@ -90,7 +94,7 @@ class Module:
             cluster or (1, 1, 1),
             explicit_cluster=cluster is not None,
             dynamic_shared_bytes=shared_bytes,
-            bounds=Bounds(program, memory, regions, packed),
+            bounds=Bounds(program, memory, regions, packed, self._origins),
             params=packed,
             constants=self._constants,
             grid_workspace=workspace.address if cooperative else 0,

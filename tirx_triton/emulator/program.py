@@ -14,7 +14,6 @@ from tirx_triton.ptx.scalars import DTYPES, Array, align_up, bits_dtype
 from tirx_triton.ptx.syntax import NAME, Function, Scope, Source, Statement, Variable, lay_out
 
 if TYPE_CHECKING:
-    from .origins import Origins
     from .wave import Threads
 
 
@@ -50,6 +49,11 @@ class Step:
     guard: "Callable[[Threads], Array] | None" = None
     action: Action | None = None
 
+    @property
+    def successors(self) -> list["Step"]:
+        falls_through = not self.target or self.statement.guard or self.case is not None
+        return [step for step in (self.target, self.following if falls_through else None) if step]
+
 
 class Program:
     """An entry, ready to run. It holds nothing of any one launch."""
@@ -60,7 +64,6 @@ class Program:
         self.steps: list[Step] = []
         self.register_types: list[np.dtype[Any]] = []
         self.local_bytes = 0
-        self.origins: dict[frozenset[int], Origins] = {}  # By which parameters are pointers.
         self._symbols = dict(symbols)
         self._functions: dict[Function, None] = {}
 
@@ -181,11 +184,7 @@ class Program:
             elif step not in visited:
                 visited.add(step)
                 stack.append((step, True))
-                successors = [step.target] if step.target else []
-                conditional = step.statement.guard or step.case is not None
-                if step.following and (conditional or not step.target):
-                    successors.append(step.following)
-                stack += [(s, False) for s in sorted(successors, key=position.__getitem__)]
+                stack += [(s, False) for s in sorted(step.successors, key=position.__getitem__)]
         for order, step in enumerate(reversed(finished)):
             step.order = order
 

@@ -1,6 +1,5 @@
 """Tensor maps, in a layout of the emulator's own, and the boxes that they describe."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,7 +7,7 @@ from functools import lru_cache
 import numpy as np
 
 from tirx_triton.errors import EmulationError
-from tirx_triton.ir.types import TENSOR_MAP_ELEMENTS
+from tirx_triton.ir.types import TENSOR_MAP_ELEMENTS, ptx_bits
 from tirx_triton.ptx.scalars import Array, field
 
 from .errors import Fault, unmodelled
@@ -167,7 +166,7 @@ def decode_tensor_map(encoded: bytes) -> TensorMap:
     if record["interleave_layout"][0] or elemtype not in _ELEMENTS or swizzle is None:
         raise unmodelled("tensor maps with interleaving, or with this type or swizzle")
     kind = _ELEMENTS[elemtype]
-    bits = int(re.findall(r"\d+", kind)[0])
+    bits = ptx_bits(kind)
     tensor = TensorMap(
         record["global_address"][0],
         kind,

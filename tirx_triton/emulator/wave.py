@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from tirx_triton.ir.arch import SWIZZLE_PERIOD, WARP
+from tirx_triton.ir.nodes import Dim3
 from tirx_triton.ptx.scalars import Array, align_up
 
 from . import ram
@@ -18,8 +19,6 @@ from .errors import Fault
 from .observer import Observer
 from .program import Program, Step
 from .ram import POISON, Buffer
-
-Dim3 = tuple[int, int, int]
 
 
 def unflatten(index: Any, shape: Dim3) -> tuple[Any, Any, Any]:

@@ -16,6 +16,7 @@ MOST_STATIC_SHARED_BYTES = 48 * 1024  # that every ptxas allows
 RESERVED_SHARED_BYTES = 1024  # at the start of each block's shared memory
 SWIZZLE_PERIOD = 1024  # bytes of shared memory after which the widest swizzle repeats
 TENSOR_MEMORY_COLUMNS = 512
+WIDEST_ACCESS = 16  # bytes that one load or store moves, on every GPU
 
 _NAME = re.compile(r"sm_(\d{2,3})([af]?)")
 _OLDEST = 80

@@ -25,11 +25,6 @@ _PREPROCESSOR = (
 )
 
 
-def capability(arch: str) -> int:
-    """90 for "sm_90a"."""
-    return Arch.named(arch).capability
-
-
 def _joined(words: Iterable[str]) -> list[str]:
     """Each flag as one word, though its value stood apart: `--fmad false`, `-D NAME`."""
     flags: list[str] = []

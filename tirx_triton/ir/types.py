@@ -80,6 +80,8 @@ TENSOR_MAP_ELEMENTS = (
     *"f32_ftz tf32 tf32_ftz".split(),  # other ways to move float32
     *"b4x16 b4x16_p64 b6x16_p32".split(),  # packed, and perhaps padded
 )
+# What the tensor cores multiply and accumulate.
+MATRIX_ELEMENTS = "b1 s4 u4 e2m1 s8 u8 e4m3 e5m2 f16 bf16 s32 f32 tf32 f64".split()
 
 
 class FloatFormat(NamedTuple):
@@ -185,6 +187,12 @@ def spelt(language: str, name: str) -> Type | None:
     """The first scalar type that has `name` in this field of its Spelling."""
     ours = (ours for ours, each in SPELLINGS.items() if name and getattr(each, language) == name)
     return next(map(dtype, ours), None)
+
+
+def ptx_bits(name: str) -> int:
+    """The width of one element of a type that PTX names, such as "e4m3", "tf32" or "b4x16_p64"."""
+    type = spelt("ptx", name)
+    return type.bits if type else int(re.findall(r"\d+", name)[0])
 
 
 @functools.cache

@@ -21,8 +21,9 @@ def _operands(ctx: Context, call: ir.Call) -> list[Value]:
     return ctx.args(call, call.type, call.type)
 
 
-def _in_float32(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:
-    wide = FLOAT32.vector(type.lanes)
+def _through(ctx: Context, op: str, type: Type, lane: Type, a: Value, b: Value) -> Value:
+    """`binary`, computed in lanes of a wider type."""
+    wide = lane.vector(type.lanes)
     a, b = convert(ctx, a, type, wide), convert(ctx, b, type, wide)
     return convert(ctx, binary(ctx, op, wide, a, b), wide, type)
 
@@ -63,7 +64,7 @@ def half_binary(
         opcode = "div.rn.f32" if ctx.options.precise_div else "div.full.f32"
         return bfloat16_instruction(ctx, opcode, a, b)
     if op not in ("add", "sub", "mul"):
-        return _in_float32(ctx, op, type, a, b)
+        return _through(ctx, op, type, FLOAT32, a, b)
     if type.scalar is FLOAT16 or ctx.options.target.has_bfloat16_arithmetic:
         return half_instruction(ctx, op if ctx.options.fmad and not rounded else f"{op}.rn", a, b)
     # Before sm_90, fma is the only bfloat16 arithmetic.
@@ -127,17 +128,9 @@ def binary(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:
         return _integer_binary(ctx, op, type, a, b)
     if type.kind is Kind.FLOAT:
         return (half_binary if type.bits == 16 else _float_binary)(ctx, op, type, a, b)
-    if type.kind is Kind.MINIFLOAT:
-        return _in_float32(ctx, op, type, a, b)
-    if type.kind is Kind.BOOL:
-        wide = INT32.vector(type.lanes)
-        a, b = convert(ctx, a, type, wide), convert(ctx, b, type, wide)
-        return convert(ctx, binary(ctx, op, wide, a, b), wide, type)
+    if type.kind in (Kind.MINIFLOAT, Kind.BOOL):
+        return _through(ctx, op, type, INT32 if type.kind is Kind.BOOL else FLOAT32, a, b)
     raise CompileError(f"{op} is not defined for {type}")
-
-
-def add(ctx: Context, type: Type, a: Value, b: Value) -> Value:
-    return binary(ctx, "add", type, a, b)
 
 
 @rule("add", "sub", "mul", "div", "mod", "min", "max", "minnum", "maxnum")
@@ -153,6 +146,11 @@ def _multiply_high(ctx: Context, call: ir.Call) -> Value:
     return ctx.b.instruction(f"mul.hi.u{call.type.bits}", a.type, a, b)
 
 
+def float32_comparison(ctx: Context, op: str, *values: Value, flush: bool) -> Value:
+    opcode = f"setp.{'neu' if op == 'ne' else op}{'.ftz' * flush}.f32"
+    return ctx.b.lanewise(lambda *v: ctx.b.instruction(opcode, t.I1, *v), *values)
+
+
 def compare(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:
     """eq, ne, lt, le, gt or ge, on two values of `type`."""
     if type.scalar in (FLOAT16, BFLOAT16) or type.kind is Kind.MINIFLOAT:
@@ -160,8 +158,7 @@ def compare(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:
         a, b = convert(ctx, a, type, wide), convert(ctx, b, type, wide)
         if ctx.options.ftz and type.name in ("bfloat16", "float8_e8m0fnu"):
             # Their smallest values are denormal in float32, where LLVM's compare would flush them.
-            opcode = f"setp.{'neu' if op == 'ne' else op}.f32"
-            return ctx.b.lanewise(lambda *v: ctx.b.instruction(opcode, t.I1, *v), a, b)
+            return float32_comparison(ctx, op, a, b, flush=False)
     if t.is_float(a.type):
         return ctx.b.compare(_FLOAT_PREDICATES[op], a, b)
     if type.is_address:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
-from tirx_triton.ir.types import BOOL, FLOAT32, HANDLE, INT32, UINT32, Kind, Type
+from tirx_triton.ir.types import BOOL, FLOAT32, HANDLE, INT32, UINT32, Type
 from tirx_triton.lowering import arithmetic, storage
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, constant, register_type, rule
@@ -222,8 +222,7 @@ def _warp_reduce(ctx: Context, call: ir.Call) -> Value:
 def _identity(type: Type, number: float) -> ir.Const:
     if not type.is_integer:
         return ir.Const(type, number)
-    lowest = -(1 << type.bits - 1) if type.kind is Kind.INT else 0
-    return ir.Const(type, 0 if number == 0 else lowest if number < 0 else lowest - 1)
+    return ir.Const(type, type.limits[number > 0] if number else 0)
 
 
 @rule("cuda.cta_reduce")

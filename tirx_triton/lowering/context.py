@@ -71,7 +71,7 @@ def constant(node: ir.Expr, what: str) -> Any:
 @dataclass(slots=True)
 class Loop:
     node: ir.For | ir.While
-    next_trip: Block
+    latch: Block
     exit: Block
     indexes_registers: bool = False  # its variable picks an element of a local tensor
 

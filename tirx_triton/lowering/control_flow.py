@@ -76,8 +76,8 @@ def _loop_body(ctx: Context, node: ir.For | ir.While, condition: Value) -> Loop:
     ctx.loops.append(loop)
     ctx.block(node.body)
     ctx.loops.pop()
-    b.branch(loop.next_trip)
-    b.enter(loop.next_trip)
+    b.branch(loop.latch)
+    b.enter(loop.latch)
     return loop
 
 
@@ -156,7 +156,7 @@ def _break(ctx: Context, node: ir.Break) -> None:
 
 @node_rule(ir.Continue)
 def _continue(ctx: Context, node: ir.Continue) -> None:
-    ctx.b.branch(_innermost(ctx).next_trip)
+    ctx.b.branch(_innermost(ctx).latch)
 
 
 @node_rule(ir.Return)

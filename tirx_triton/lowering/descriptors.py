@@ -8,7 +8,6 @@ from tirx_triton.dialect.descriptors import (
     SharedDescriptor,
     matrix_descriptor,
 )
-from tirx_triton.dialect.mma_formats import sparsity_version
 from tirx_triton.dialect.op import Attribute
 from tirx_triton.errors import CompileError
 from tirx_triton.ir.types import HANDLE, INT32, UINT32
@@ -68,8 +67,8 @@ def _instruction_descriptor(ctx: Context, call: ir.Call) -> None:
         **{ours: int(given[name]) for name, ours in _NUMBER_FIELDS.items()},
         **{ours: True for name, ours in _FLAG_FIELDS.items() if given.get(name)},
     }
-    if version := sparsity_version(ctx.options.capability):
-        attributes["sparsity_version"] = version
+    if ctx.options.target.has_extended_descriptors:
+        attributes["sparsity_version"] = 1  # single elements in 2:4, where 0 is pairs in 4:8
     if "scale" in attributes and attributes["scale"] != _ptx_type(given["sfb_dtype"]):
         raise CompileError(
             f"the scales of A and B must have one type, got {given['sfa_dtype']} and "

@@ -54,7 +54,7 @@ def _mixed(ctx: Context, node: ir.Ptx, inputs: Sequence[Value]) -> Value:
     b, half = ctx.b, _HALVES[node.modifiers["srctype"]]
     *narrow, last = inputs
     wide = [convert(ctx, b.bitcast(value, register_type(half)), half, FLOAT32) for value in narrow]
-    # An explicit rounding keeps ptxas from fusing the result with a neighbouring multiplication.
+    # An explicit rounding keeps ptxas from contracting this and a multiplication into an FMA.
     return _single(ctx, node, node.modifiers["rnd"] or "rn", *wide, b.bitcast(last, t.F32))
 
 

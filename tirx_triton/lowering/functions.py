@@ -7,14 +7,13 @@ import re
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError, Diagnostic
-from tirx_triton.ir.arch import MOST_THREADS, WARP
+from tirx_triton.ir.arch import MOST_THREADS, WARP, WIDEST_ACCESS
 from tirx_triton.ir.types import TENSOR_MAP, VOID, Type
 from tirx_triton.lowering import cuda_source
 from tirx_triton.lowering.context import Context, register_type, rule
 from tirx_triton.ttgir import Builder, Func, Module, Parameter, Value
 from tirx_triton.ttgir import types as t
 
-_WIDEST_ACCESS = 16
 _BOUNDS = {
     "min_blocks_per_sm": "minctasm",
     "max_registers_per_thread": "maxnreg",
@@ -53,9 +52,7 @@ def lower(kernel: ir.Kernel) -> Module:
 
 def _lower(kernel: ir.Kernel, pinned: set[ir.Tensor]) -> tuple[Module, cuda_source.Unit]:
     threads = math.prod(kernel.block) if kernel.block else MOST_THREADS
-    module = Module(
-        kernel.options.capability, -(-threads // WARP), kernel.options.arch, kernel.cluster
-    )
+    module = Module(kernel.options.target, -(-threads // WARP), kernel.cluster)
     function = Func(symbol(kernel.name), is_kernel=True, loc=kernel.loc)
     module.functions.append(function)
     for setting in kernel.options.ignored:
@@ -100,7 +97,7 @@ def _kernel_parameter(ctx: Context, param: ir.Var) -> Value:
         return outer
     if kind == "ptr":
         # Knowing this, LLVM merges neighbouring accesses into wide ones.
-        declared.alignment = min(ctx.kernel.alignments.get(param, 1), _WIDEST_ACCESS)
+        declared.alignment = min(ctx.kernel.alignments.get(param, 1), WIDEST_ACCESS)
         declared.noalias = param in ctx.kernel.unaliased
         return b.op("builtin.unrealized_conversion_cast", (outer,), t.GLOBAL)
     inner = register_type(param.type)

@@ -6,7 +6,17 @@ import re
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
-from tirx_triton.ir.types import BOOL, HANDLE, INT32, INT64, UINT8, VOID, Type
+from tirx_triton.ir.types import (
+    BOOL,
+    HANDLE,
+    INT32,
+    INT64,
+    MATRIX_ELEMENTS,
+    UINT8,
+    VOID,
+    Type,
+    ptx_bits,
+)
 from tirx_triton.lowering import registers, storage
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, constant, rule
@@ -32,7 +42,7 @@ def _moved(ctx: Context, pointer: ir.Expr, offset: ir.Expr) -> Value:
 def _ptx_type(node: ir.Expr) -> str:
     given = constant(node, "an element type")
     name = registers.element_name(given)
-    if name not in registers.ELEMENT_BITS:
+    if name not in MATRIX_ELEMENTS or name == "e2m1":
         raise CompileError(f"mma has no element type {given!r}")
     return name
 
@@ -58,7 +68,7 @@ def _mma(ctx: Context, call: ir.Call) -> None:
     groups = []
     for place, name, elements in zip(places, (a, b, c), (m * k, k * n, m * n), strict=True):
         register = registers.register_for(name)
-        count = elements * registers.ELEMENT_BITS[name] // (threads * t.bits(register))
+        count = elements * ptx_bits(name) // (threads * t.bits(register))
         if count == 0:
             raise CompileError(f"mma has no shape {shape[0]} for {name}")
         groups.append(registers.load_group(ctx.b, place, register, count))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tirx_triton import ir
 from tirx_triton.analysis.integers import power_of_two_factor
 from tirx_triton.errors import CompileError
+from tirx_triton.ir.arch import WIDEST_ACCESS
 from tirx_triton.ir.types import BOOL, HANDLE, INT64, TENSOR_MAP, Kind, Type
 from tirx_triton.lowering import bits, indices, storage, wmma
 from tirx_triton.lowering.casts import convert
@@ -15,8 +16,6 @@ from tirx_triton.lowering.context import Context, node_rule, register_type, rule
 from tirx_triton.lowering.functions import symbol
 from tirx_triton.ttgir import Global, Value
 from tirx_triton.ttgir import types as t
-
-_WIDEST_ACCESS = 16
 
 
 def _array_type(tensor: ir.Tensor) -> str:
@@ -41,7 +40,7 @@ def _shared_array(ctx: Context, tensor: ir.Tensor) -> Value:
 
 def _natural_alignment(type: Type) -> int:
     size = max(type.stored_bits // 8, 1)
-    return min(size & -size, _WIDEST_ACCESS)
+    return min(size & -size, WIDEST_ACCESS)
 
 
 def _base_alignment(tensor: ir.Tensor) -> int:

@@ -4,16 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tirx_triton.ir.types import SPELLINGS, spelt
+from tirx_triton.ir.types import SPELLINGS
 from tirx_triton.ttgir import Builder, Value
 from tirx_triton.ttgir import types as t
-
-# The elements that mma.sync and wmma multiply -> their widths.
-ELEMENT_BITS = {
-    name: type.bits
-    for name in "b1 s4 u4 s8 u8 s32 e4m3 e5m2 f16 bf16 f32 f64".split()
-    if (type := spelt("ptx", name))
-} | {"tf32": 32}
 
 
 def element_name(given: str) -> str:

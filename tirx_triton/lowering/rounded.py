@@ -1,4 +1,4 @@
-"""Float arithmetic that no later stage may fuse or fold. optimiser/rounding.py asks for it."""
+"""Float arithmetic that no later stage may contract or fold. optimiser/rounding.py asks for it."""
 
 from __future__ import annotations
 
@@ -38,9 +38,8 @@ def _negated(ctx: Context, call: ir.Call) -> Value:
 def _comparison(ctx: Context, call: ir.Call) -> Value:
     """Of float32."""
     op, type = call.op.removeprefix("rounded."), call.args[0].type
-    opcode = f"setp.{'neu' if op == 'ne' else op}{'.ftz' if ctx.options.ftz else ''}.f32"
-    return ctx.b.lanewise(
-        lambda *v: ctx.b.instruction(opcode, t.I1, *v), *ctx.args(call, type, type)
+    return arithmetic.float32_comparison(
+        ctx, op, *ctx.args(call, type, type), flush=ctx.options.ftz
     )
 
 

@@ -25,7 +25,7 @@ def _ramp(ctx: Context, call: ir.Call) -> Value:
     b, type = ctx.b, call.type.scalar
     base, stride = ctx.args(call, type, type)
     steps = (b.with_number("mul", stride, lane) for lane in range(1, call.type.lanes))
-    return b.vector([base, *(arithmetic.add(ctx, type, base, step) for step in steps)])
+    return b.vector([base, *(arithmetic.binary(ctx, "add", type, base, step) for step in steps)])
 
 
 @rule("shuffle")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import CompileError
-from tirx_triton.ir.types import HANDLE, INT32, Kind
+from tirx_triton.ir.types import HANDLE, INT32, MATRIX_ELEMENTS, Kind
 from tirx_triton.lowering import registers, storage
 from tirx_triton.lowering.context import Context, constant, rule
 from tirx_triton.ttgir import Value
@@ -77,7 +77,7 @@ def _describe(ctx: Context, tensor: ir.Tensor) -> _Fragments | None:
 
 def allocate(ctx: Context, tensor: ir.Tensor, elements: int) -> Value:
     type = tensor.dtype
-    is_element = type.spelling.ptx in registers.ELEMENT_BITS and type.kind is not Kind.MINIFLOAT
+    is_element = type.spelling.ptx in MATRIX_ELEMENTS and type.kind is not Kind.MINIFLOAT
     if tensor.scope not in _ROLES or type.lanes > 1 or not is_element:
         raise CompileError(f"there is no fragment of {tensor.dtype} in the scope {tensor.scope!r}")
     fragments = _describe(ctx, tensor)

@@ -7,8 +7,6 @@ instructions. A base that goes anywhere but into an address or another register 
 from __future__ import annotations
 
 import contextlib
-import functools
-import operator
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -27,12 +25,11 @@ from tirx_triton.ptx.operands import (
 )
 from tirx_triton.ptx.syntax import Function, Source, Statement
 
-ANYTHING = opcodes.ANYTHING
 # An operand's number, or one of these.
 _Bases = frozenset[int | str]
 _NULL, _NUMBER, _STACK, _VARIABLE = "null", "number", "stack", "variable"
-# Functions of the driver's that keep no address, and those that passes/nvshmem.py describes.
-_PRINTERS, _DESCRIBED = ("vprintf", "__assertfail"), "nvshmem"
+# How the names start of the functions that passes/nvshmem.py describes.
+_DESCRIBED = "nvshmem"
 
 
 @dataclass
@@ -50,10 +47,6 @@ class Uses:
     @classmethod
     def unknown(cls, operands: Collection[int]) -> Uses:
         return cls(opcodes.ANYTHING, escaped=set(operands), hidden_writes=True, leaks_stack=True)
-
-
-def of_module(ptx: str) -> Effect:
-    return functools.reduce(operator.or_, (o.effects for o in opcodes.in_module(ptx)), Effect.PURE)
 
 
 def of_inline(text: str, inputs: Mapping[str, int], pointers: Collection[int]) -> Uses:
@@ -221,9 +214,9 @@ class _Flow:
             return
         for result in results:
             self._assign(result, frozenset([_NUMBER]))
-        for arg in args if name not in _PRINTERS else ():
+        for arg in args if name not in opcodes.SYSTEM_CALLS else ():
             self._escape(self._of(arg))
-        self._uses.hidden_writes |= not name.startswith((*_PRINTERS, _DESCRIBED))
+        self._uses.hidden_writes |= not name.startswith((*opcodes.SYSTEM_CALLS, _DESCRIBED))
 
 
 def _numbered(bases: _Bases) -> set[int]:

@@ -11,6 +11,8 @@ from tirx_triton.ptx.errors import Unreadable
 from tirx_triton.ptx.syntax import Source
 
 ANYTHING = Effect.UNKNOWN | Effect.AWAITS_GRID | Effect.AWAITS_PEERS
+# The functions of the driver's that a kernel may call. They keep no address.
+SYSTEM_CALLS = ("vprintf", "__assertfail")
 
 _ARITHMETIC = frozenset(
     "abs and bfe bfi bfind bmsk brev clz cnot copysign cos cvt cvta div dp2a dp4a ex2 fma fns lg2 "

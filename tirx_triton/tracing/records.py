@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tirx_triton.ir.arch import WARP as WARP
+from tirx_triton.ir.arch import WARP
 
 VERSION = 1  # of all that is here, since compiled kernels are saved with it
 HOOK = "tirx_triton.trace"  # the packed function that a host program calls; saved kernels hold it
@@ -39,7 +39,6 @@ RECORD = np.dtype(
 
 # The types that a payload may have.
 PAYLOAD_TYPES = "bool float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
-PAYLOAD_FORMATS = PAYLOAD_TYPES
 
 
 def offset_of(field: str) -> int:

@@ -95,9 +95,8 @@ class Func:
 
 @dataclass(slots=True, eq=False)
 class Module:
-    capability: int
+    target: Arch
     num_warps: int
-    arch: str = ""
     cluster: tuple[int, int, int] | None = None  # where every launch has this one
     symbols: dict[str, Global | Declaration] = field(default_factory=dict)
     # Type alias -> members. Written out, a wgmma's 128 results would be most of the module's text.
@@ -106,7 +105,3 @@ class Module:
     diagnostics: list[Diagnostic] = field(default_factory=list)
     prelude: str = ""  # PTX declarations that inline PTX refers to
     call_effects: dict[Call, CallEffects] = field(default_factory=dict)  # of the calls of CUDA C++
-
-    @property
-    def target(self) -> Arch:
-        return Arch.named(self.arch) if self.arch else Arch(self.capability)

@@ -39,7 +39,7 @@ def to_mlir(module: Module) -> str:
         'llvm.target_triple = "nvptx64-nvidia-cuda"',
         '"ttg.num-ctas" = 1 : i32',
         f'"ttg.num-warps" = {module.num_warps} : i32',
-        f'ttg.target = "cuda:{module.capability}"',
+        f'ttg.target = "cuda:{module.target.capability}"',
         '"ttg.threads-per-warp" = 32 : i32',
     )
     lines = [

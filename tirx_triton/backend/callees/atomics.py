@@ -9,6 +9,7 @@ import functools
 import re
 from typing import NamedTuple
 
+from tirx_triton.ir.arch import Arch
 from tirx_triton.ptx.sequences import bfloat16_atomic_add
 
 _ATOMIC = re.compile(
@@ -25,22 +26,22 @@ class _Asm(NamedTuple):
     inputs: list[str]  # likewise, after the pointer
 
 
-def per_thread(ttir: str, capability: int) -> str:
-    return _ATOMIC.sub(functools.partial(_as_inline_ptx, capability=capability), ttir)
+def per_thread(ttir: str, target: Arch) -> str:
+    return _ATOMIC.sub(functools.partial(_as_inline_ptx, target=target), ttir)
 
 
 def _bits(type: str) -> int:
     return int(type.lstrip("bfi").partition("E")[0])  # as in f8E5M2
 
 
-def _as_inline_ptx(atomic: re.Match[str], capability: int) -> str:
+def _as_inline_ptx(atomic: re.Match[str], target: Arch) -> str:
     op, type = atomic["op"] or atomic["kind"], atomic["type"]
     operands = atomic["operands"].replace(" timeout ", ", ").split(", ")
     qualifiers = f".{atomic['order']}.{atomic['scope']}.global"
     if op == "poll":
         asm = _poll(qualifiers, type, has_timeout=len(operands) == 3)
     else:
-        asm = _access(op, qualifiers, type, capability)
+        asm = _access(op, qualifiers, type, target)
         if len(operands) > 1 + len(asm.inputs):
             asm = _masked(asm)
     registers = [_REGISTERS[_bits(each)] for each in (asm.result, "i64", *asm.inputs)]
@@ -51,7 +52,7 @@ def _as_inline_ptx(atomic: re.Match[str], capability: int) -> str:
     )
 
 
-def _access(op: str, qualifiers: str, type: str, capability: int) -> _Asm:
+def _access(op: str, qualifiers: str, type: str, target: Arch) -> _Asm:
     bits = _bits(type)
     if op == "load":
         return _Asm(f"ld{qualifiers}.b{bits} $0, [$1];", type, [])
@@ -59,7 +60,7 @@ def _access(op: str, qualifiers: str, type: str, capability: int) -> _Asm:
         return _Asm(f"st{qualifiers}.b{bits} [$1], $2;", "i32", [type])
     if op == "cas":
         return _Asm(f"atom{qualifiers}.cas.b{bits} $0, [$1], $2, $3;", type, [type, type])
-    if (op, type) == ("fadd", "bf16") and capability < 90:
+    if (op, type) == ("fadd", "bf16") and not target.has_bfloat16_arithmetic:
         return _Asm(bfloat16_atomic_add(qualifiers, lanes=1), type, [type])
     suffix = f"b{bits}"
     if op == "fadd":

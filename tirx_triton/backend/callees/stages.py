@@ -63,7 +63,7 @@ class Unit:
         """`divisors` holds a power of two that divides each operand. Those at `ones` are 1."""
         name, ttir = self.callee.name, _with_ones(self.traced.ttir, ones)
         if not self.callee.per_block:
-            ttir = atomics.per_thread(ttir, self._compiler.options.capability)
+            ttir = atomics.per_thread(ttir, self._compiler.options.target)
         llvm_ir, metadata = self._run(ttir, "llir", divisors)
         if metadata["num_warps"] != self.traced.warps:
             raise CompileError(f"{name} specialises warps, which needs more than the block has")

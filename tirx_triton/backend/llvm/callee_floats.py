@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 
-from tirx_triton.backend.llvm.parsing import LOCAL, Function, Module
+from tirx_triton.backend.llvm.parsing import LOCAL, LlvmFunction, Module
 from tirx_triton.ir.options import Options
 from tirx_triton.ir.types import SPELLINGS
 
@@ -23,7 +23,7 @@ _Declarations = dict[str, str]  # the name of an intrinsic -> its signature
 
 def follow_options(module: Module, options: Options) -> None:
     (function,) = module.functions
-    needed = _fuse(function) if options.fmad else {}
+    needed = _contract(function) if options.fmad else {}
     flush = ".ftz" if options.ftz else ""
     division = f"@llvm.nvvm.div.full{flush}"
     if not options.precise_div:
@@ -36,15 +36,15 @@ def follow_options(module: Module, options: Options) -> None:
     ]
 
 
-def _rename(function: Function, old: re.Pattern[str], new: str, params: str) -> _Declarations:
+def _rename(function: LlvmFunction, old: re.Pattern[str], new: str, params: str) -> _Declarations:
     names = {match.expand(new) for match in map(old.search, function.lines()) if match}
     for block in function.blocks:
         block.lines = [old.sub(new, line) for line in block.lines]
     return {name: f"float {name}({params})" for name in names}
 
 
-def _fuse(function: Function) -> _Declarations:
-    """Fuse now what LLVM's backend would fuse in some inlined copies and perhaps not in others."""
+def _contract(function: LlvmFunction) -> _Declarations:
+    """Make the FMAs that LLVM's backend would make in some inlined copies but maybe not all."""
     matches = filter(None, map(_ARITHMETIC.fullmatch, function.lines()))
     products = {match[1]: (match[4], match[5]) for match in matches if match[2] == "mul"}
     needed, numbers = {}, itertools.count()

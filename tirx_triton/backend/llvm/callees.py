@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.facts import IMPURE_ASM, KEEPS_DENORMALS, PURE_ASM
+from tirx_triton.backend.llvm.attributes import IMPURE_ASM, KEEPS_DENORMALS, PURE_ASM
 from tirx_triton.backend.llvm.parsing import LOCAL, Module, unexpected
 from tirx_triton.ir.arch import SWIZZLE_PERIOD
 
@@ -23,7 +23,6 @@ _RELINQUISH = re.compile(r"(@!?\$\d+ )?tcgen05\.relinquish_alloc_permit[\w.:]*;"
 _SHARED = "@global_smem"
 _SHARED_USE = re.compile(rf'{_SHARED}\b(?=(?:[^"]*"[^"]*")*[^"]*$)')
 _FLAGS = "!llvm.module.flags = "
-SHARED_ALIGNMENT = SWIZZLE_PERIOD
 
 
 def make_function(module: Module, symbol: str, *, pure: bool, per_block: bool) -> None:

@@ -10,7 +10,7 @@ import heapq
 import re
 from collections.abc import Iterator
 
-from tirx_triton.backend.llvm.parsing import LOCAL, Block, Function, Module, unexpected
+from tirx_triton.backend.llvm.parsing import LOCAL, Block, LlvmFunction, Module, unexpected
 
 _NAME = rf'{LOCAL}|%"[^"]*"'
 _DEFINITION = re.compile(rf"  ({_NAME}) = ")
@@ -24,7 +24,7 @@ _ENTRY = 0
 class Graph:
     """Blocks go by their positions. Only those that the entry reaches have a dominator."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: LlvmFunction) -> None:
         labels = (_LABEL.match(block.label) for block in function.blocks)
         self._positions = {f"%{label[1]}": n for n, label in enumerate(labels) if label}
         self.successors = [list(self._targets(block.lines)) for block in function.blocks]

@@ -11,7 +11,7 @@ from __future__ import annotations
 import re
 
 from tirx_triton.backend.llvm.copies import COPIES
-from tirx_triton.backend.llvm.parsing import LOCAL, Function, Module, unexpected
+from tirx_triton.backend.llvm.parsing import LOCAL, LlvmFunction, Module, unexpected
 
 _MARK = ".pre-phi"  # in the name of each phi that the elimination makes
 _PHI = re.compile(rf"  ({LOCAL}) = phi (.*)")
@@ -25,7 +25,7 @@ def keep_counters_uniform(module: Module) -> None:
             _rewrite(function)
 
 
-def _rewrite(function: Function) -> None:
+def _rewrite(function: LlvmFunction) -> None:
     steps = {step[1]: step.group(2, 3, 4) for step in map(_STEP.match, function.lines()) if step}
     sources = {
         phi[1]: _INCOMING.findall(phi[2]) for phi in map(_PHI.match, function.lines()) if phi

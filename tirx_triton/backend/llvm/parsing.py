@@ -37,7 +37,7 @@ class Block:
 
 
 @dataclass(slots=True)
-class Function:
+class LlvmFunction:
     header: str  # from "define" to "{"
     blocks: list[Block]
 
@@ -62,15 +62,15 @@ class Function:
 
 @dataclass(slots=True)
 class Module:
-    items: list[Function | str]  # definitions, and the lines between them
+    items: list[LlvmFunction | str]  # definitions, and the lines between them
     libraries: Sequence[str] = ()  # other modules, still to be linked into this one
 
     @property
-    def functions(self) -> list[Function]:
-        return [item for item in self.items if isinstance(item, Function)]
+    def functions(self) -> list[LlvmFunction]:
+        return [item for item in self.items if isinstance(item, LlvmFunction)]
 
     @property
-    def kernel(self) -> Function:
+    def kernel(self) -> LlvmFunction:
         kernels = [f for f in self.functions if " ptx_kernel " in f.header.partition("@")[0]]
         if len(kernels) != 1:
             raise unexpected(f"it defines {len(kernels)} kernels, not one")
@@ -91,7 +91,7 @@ class Module:
             raise unexpected(f"{len(found)} lines begin with `{start.strip()}`, not one")
         return found[0]
 
-    def attributes(self, function: Function) -> tuple[int, str]:
+    def attributes(self, function: LlvmFunction) -> tuple[int, str]:
         """The line that holds a function's attributes. Other functions may share it."""
         if group := _GROUP.search(function.header):
             return self.line(f"attributes {group[1]} = ")
@@ -108,11 +108,11 @@ def parse(text: str) -> Module:
     )
 
 
-def _function(header: str, lines: Iterator[str]) -> Function:
+def _function(header: str, lines: Iterator[str]) -> LlvmFunction:
     blocks = [Block("", [])]
     for line in lines:
         if line == "}":
-            return Function(header, blocks if blocks[0].lines else blocks[1:])
+            return LlvmFunction(header, blocks if blocks[0].lines else blocks[1:])
         if line.startswith((" ", ";")):
             blocks[-1].lines.append(line)
         elif line:

@@ -13,7 +13,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-# ttgir/op_formats.py adds this to the hint of a loop whose trip count LLVM may or may not work out.
+# ttgir/op_formats.py adds this to the hint of a loop whose iterations LLVM may or may not count.
 _DOUBTFUL_HINT = '"llvm.loop.unroll_and_jam.disable"'
 _REMARK = re.compile(rb"(?s)warning: (?:(?!\nwarning: ).)*?loop not unrolled: [^\n]*\n")
 _STANDARD_ERROR = 2

@@ -15,7 +15,7 @@ from functools import partial
 
 from tirx_triton.backend.llvm.copies import COPIES
 from tirx_triton.backend.llvm.flow import Graph, add_at_end
-from tirx_triton.backend.llvm.parsing import LOCAL, Function, Module, unexpected
+from tirx_triton.backend.llvm.parsing import LOCAL, LlvmFunction, Module, unexpected
 
 _DEPTH = 8  # of the longest chain that is repeated
 # LLVM names the pieces of an array that it has split with a dot, which PTX then spells otherwise.
@@ -51,7 +51,7 @@ class _Definition:
 
 
 class _Rewriter:
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: LlvmFunction) -> None:
         self._function = function
         self._definitions: dict[str, _Definition] = {}
         self._sources: dict[str, str] = {}  # value -> the special register that it was read from
@@ -158,7 +158,7 @@ def _in_a_structure(operands: str) -> bool:
     return False
 
 
-def _spell_out_constants(function: Function) -> None:
+def _spell_out_constants(function: LlvmFunction) -> None:
     """Make instructions of shared addresses, which the backend would otherwise compute once."""
     names: dict[str, str] = {}
 

@@ -1,4 +1,4 @@
-"""Hides a loop's counter from LLVM's backend where it is divided into a stage and a lap.
+"""Hides a loop's counter from LLVM's backend where it is divided into a stage and a phase.
 
 For a ring of 6 stages, LLVM computes `step % 6` as `step - step / 6 * 6`. Its strength reduction
 then gives every address in the ring a counter of its own, and divides a second time, outside the
@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 
 from tirx_triton.backend.llvm.copies import COPIES
-from tirx_triton.backend.llvm.parsing import LOCAL, Function, Module
+from tirx_triton.backend.llvm.parsing import LOCAL, LlvmFunction, Module
 
 _MARK = ".decomposed"  # in the name of each remainder that LLVM computes from its quotient
 _PHI = re.compile(rf"  ({LOCAL}) = phi i32 ")
@@ -26,7 +26,7 @@ def keep_one_counter(module: Module) -> None:
             _rewrite(function)
 
 
-def _rewrite(function: Function) -> None:
+def _rewrite(function: LlvmFunction) -> None:
     def matches(pattern: re.Pattern[str]) -> list[re.Match[str]]:
         return [match for match in map(pattern.match, function.lines()) if match]
 

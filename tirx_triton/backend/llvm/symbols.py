@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.parsing import GLOBAL, Function, Module, unexpected
+from tirx_triton.backend.llvm.parsing import GLOBAL, LlvmFunction, Module, unexpected
 
 _PLACEHOLDER = re.compile(rf"define weak (.*? {GLOBAL}\(.*\)).* \{{")
 _STAND_IN = "@tirx_recursive_"
@@ -16,7 +16,7 @@ _KEEP = "@llvm.used = "
 def declare_placeholders(module: Module) -> None:
     """Make a declaration of each weak definition, which is how the builder writes one."""
     for index, item in enumerate(module.items):
-        if isinstance(item, Function) and item.header.startswith("define weak "):
+        if isinstance(item, LlvmFunction) and item.header.startswith("define weak "):
             signature = _PLACEHOLDER.fullmatch(item.header)
             if signature is None or [line.split()[0] for line in item.lines()] != ["ret"]:
                 raise unexpected(f"{item.name} is weak, but is no placeholder", item.header)

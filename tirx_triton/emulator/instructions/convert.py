@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ir import types
 from tirx_triton.ptx.scalars import DTYPES, FLOATS, INTEGERS, Array, width
 
 from .. import floats
@@ -15,18 +16,13 @@ from .floating import decoder
 
 # For each type that packs two values: the register's type, and the bits that each value takes.
 _PAIRS = {
-    "f16x2": ("b32", 16),
-    "bf16x2": ("b32", 16),
-    "e4m3x2": ("b16", 8),
-    "e5m2x2": ("b16", 8),
-    "e2m3x2": ("b16", 8),
-    "e3m2x2": ("b16", 8),
-    "ue8m0x2": ("b16", 8),
-    "e2m1x2": ("b8", 4),
+    f"{type.spelling.ptx}x2": (f"b{2 * type.stored_bits}", type.stored_bits)
+    for type in map(types.dtype, types.SPELLINGS)
+    if type.spelling.ptx in FORMATS and type.bits <= 16
 }
 _TYPES = (*INTEGERS, *FLOATS, "tf32", *_PAIRS)
 _INTEGER_ROUNDINGS = tuple(f"{mode}i" for mode in ROUNDINGS)
-Function = Callable[[Array], Array]
+Conversion = Callable[[Array], Array]
 
 
 @rule("cvt")
@@ -57,7 +53,7 @@ def _convert(op: Instruction) -> Action:
     return op.elementwise(lambda a: encode(decode(a)).view(DTYPES[result]), result, source)
 
 
-def _clamper(result: str, source: str) -> Function:
+def _clamper(result: str, source: str) -> Conversion:
     target, held = np.iinfo(DTYPES[result]), np.iinfo(DTYPES[source])
     return lambda a: np.clip(a, max(target.min, held.min), min(target.max, held.max))
 
@@ -72,7 +68,7 @@ def _integer_to_odd(values: Array) -> Array:
     return floats.to_odd(*_split_long(values)) if values.itemsize == 8 else values.astype(float)
 
 
-def _long_to_double(mode: str) -> Function:
+def _long_to_double(mode: str) -> Conversion:
     def convert(values: Array) -> Array:
         nearest, error = _split_long(values)
         upward = {"rp": True, "rz": nearest < 0}.get(mode, False)
@@ -82,7 +78,7 @@ def _long_to_double(mode: str) -> Function:
     return convert
 
 
-def _integer_encoder(op: Instruction, result: str, source: str) -> Function:
+def _integer_encoder(op: Instruction, result: str, source: str) -> Conversion:
     to_integer = TO_INTEGER[op.choice(*_INTEGER_ROUNDINGS)[:2]]
     op.accept("sat")  # These conversions always saturate.
     dtype = DTYPES[result]
@@ -98,7 +94,7 @@ def _integer_encoder(op: Instruction, result: str, source: str) -> Function:
     return encode
 
 
-def _float_encoder(op: Instruction, result: str, flush: bool = False) -> Function:
+def _float_encoder(op: Instruction, result: str, flush: bool = False) -> Conversion:
     form = FORMATS[result]
     rounding = op.option(*ROUNDINGS, "rna", *_INTEGER_ROUNDINGS) or "rn"
     saturate, relu, finite = op.flag("sat"), op.flag("relu"), op.flag("satfinite")
@@ -136,7 +132,7 @@ def _convert_pair(op: Instruction, result: str, source: str) -> Action:
         raise unmodelled(f"cvt from .{source} to .{result}")
     source_register, source_bits = _PAIRS[source]
     form = FORMATS[source.removesuffix("x2")]
-    mask = 0x3F if source in ("e2m3x2", "e3m2x2") else (1 << source_bits) - 1
+    mask = (1 << types.ptx_bits(source.removesuffix("x2"))) - 1
 
     def convert(pair: Array) -> Array:
         return pack(form.decode(pair >> source_bits & mask), form.decode(pair & mask))

@@ -14,10 +14,10 @@ from ..program import Action
 
 _TYPES = FLOATS + PACKED_FLOATS
 _ONE, _MINUS_ZERO = np.ones(1), np.array([-0.0])
-Function = Callable[..., Array]
+Formula = Callable[..., Array]
 
 
-def decoder(kind: str, flush: bool) -> Function:
+def decoder(kind: str, flush: bool) -> Formula:
     """Turns a register of type `kind` into floats: a row of two if it is packed."""
     form = FORMATS[kind.removesuffix("x2")]
     packed = kind in PACKED_FLOATS
@@ -30,7 +30,7 @@ def decoder(kind: str, flush: bool) -> Function:
 
 
 def _apply(
-    op: Instruction, function: Function, kind: str, sources: list[str], mode: str = "rn"
+    op: Instruction, function: Formula, kind: str, sources: list[str], mode: str = "rn"
 ) -> Action:
     """The action that rounds `function` of the sources to `kind`, and applies the modifiers."""
     form = FORMATS[kind.removesuffix("x2")]
@@ -56,8 +56,8 @@ def _wide(values: Array) -> Array:
     return values.astype(np.float64)
 
 
-def _arithmetic_function(opcode: str, kind: str, mode: str) -> Function:
-    native: dict[str, Function] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
+def _arithmetic_function(opcode: str, kind: str, mode: str) -> Formula:
+    native: dict[str, Formula] = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
     if opcode == "mul" and kind != "f64":
         return lambda a, b: _wide(a) * b
     if mode == "rn" and opcode in native and kind in ("f32", "f32x2", "f64"):
@@ -69,7 +69,7 @@ def _arithmetic_function(opcode: str, kind: str, mode: str) -> Function:
     fused = partial(floats.fma64, mode=mode) if kind == "f64" else fused_narrow
     # Adding this zero keeps the sign of a zero product.
     zero = -_MINUS_ZERO if mode == "rm" else _MINUS_ZERO
-    derived: dict[str, Function] = {
+    derived: dict[str, Formula] = {
         "add": lambda a, b: fused(a, _ONE, b),
         "sub": lambda a, b: fused(a, _ONE, -b),
         "mul": lambda a, b: fused(a, b, zero),
@@ -96,7 +96,7 @@ def _divide_or_root(op: Instruction) -> Action:
     mode = method if method in ROUNDINGS else "rn"
     # A float64 quotient or root has enough digits to be rounded again to float32.
     inner = mode if kind == "f64" else "rn"
-    functions: dict[str, Function] = {
+    functions: dict[str, Formula] = {
         "div": lambda a, b: floats.divide64(_wide(a), _wide(b), inner),
         "rcp": lambda a: floats.divide64(_ONE, _wide(a), inner),
         "sqrt": lambda a: floats.sqrt64(_wide(a), inner),
@@ -109,7 +109,7 @@ def _divide_or_root(op: Instruction) -> Action:
     return _apply(op, function, kind, [kind] * (2 if op.opcode == "div" else 1), mode)
 
 
-def _on_upper_word(function: Function) -> Function:
+def _on_upper_word(function: Formula) -> Formula:
     """The .approx.ftz.f64 forms read and write only the upper 32 bits."""
 
     def upper(values: Array) -> Array:
@@ -119,7 +119,7 @@ def _on_upper_word(function: Function) -> Function:
     return lambda a: upper(function(upper(a)))
 
 
-_APPROXIMATE: dict[str, Function] = {
+_APPROXIMATE: dict[str, Formula] = {
     "rsqrt": lambda a: 1 / np.sqrt(a),
     "sin": np.sin,
     "cos": np.cos,
@@ -184,7 +184,7 @@ def _is_subnormal(a: Array) -> Array:
     return result
 
 
-_CLASSES: dict[str, Function] = {
+_CLASSES: dict[str, Formula] = {
     "finite": np.isfinite,
     "infinite": np.isinf,
     "number": lambda a: ~np.isnan(a),

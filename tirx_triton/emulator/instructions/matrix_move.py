@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from tirx_triton.ir.types import ptx_bits
 from tirx_triton.ptx.scalars import Array, join
 
 from .. import ram
@@ -16,7 +17,6 @@ from ..program import Action
 from ..spaces import translate
 from ..wave import Threads
 
-_PACKED_BITS = {"b4x16_p64": 4, "b6x16_p32": 6}
 _LANE, _BYTE = np.ogrid[:32, :4]
 _GROUP, _PLACE = np.divmod(_LANE, 4)
 _STRAIGHT = (_GROUP * 16 + _PLACE * 4 + _BYTE)[:, None]
@@ -66,12 +66,12 @@ def _permuted(data: Array, order: Array) -> Array:
 @rule("ldmatrix")
 def _load(op: Instruction) -> Action:
     layout, count = _layout(op)
-    packing = op.option(*_PACKED_BITS)
+    packing = op.option("b4x16_p64", "b6x16_p32")
     write, locate = op.dest_vector("b32", count), _row_addresses(op, count, Operation.LOAD)
 
     def run(threads: Threads) -> None:
         rows = ram.load(locate(threads, None), 16)
-        rows = unpack_padded(rows, _PACKED_BITS[packing]) if packing else rows
+        rows = unpack_padded(rows, ptx_bits(packing)) if packing else rows
         write(threads, _permuted(rows, layout).view(np.uint32).reshape(-1, count))
 
     return aligned(run)

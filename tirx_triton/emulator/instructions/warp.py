@@ -143,7 +143,7 @@ def _meet(wave: Wave, ids: Array, masks: Array) -> None:
 
 
 class WarpBarriers(Unit):
-    """bar.warp.sync, at which the lanes of a warp may meet from different instructions."""
+    """bar.warp.sync, at which the lanes of a warp may synchronise from different instructions."""
 
     def __init__(self, wave: Wave) -> None:
         super().__init__(wave)
