@@ -1,11 +1,17 @@
 """The generated Python does what the host program does."""
 
+import importlib.util
+import inspect
+import pkgutil
+import sys
+
 import harness
 import numpy as np
 import pytest
 import torch
+import triton
 from convertible import Config, Floats, axpy, n
-from converting import convert, on_device, run_both
+from converting import DEVICE, convert, on_device, run_both
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from tvm_tirx.script import tirx as T
@@ -234,6 +240,9 @@ def test_names_that_the_module_needs_are_left_to_it():
     assert run_both(name, "name", torch.zeros(2), 0.5, 1, 2, 3)[0].tolist() == [3, 3]
     renamed = convert(name.with_attr("global_symbol", "type"))
     renamed.type_(*on_device(torch.zeros(2)), 0.5, 1, 2, 3)
+    convert(name.with_attr("global_symbol", "prepare")).prepare(
+        *on_device(torch.zeros(2)), 0.5, 1, 2, 3
+    )
 
 
 def test_what_python_cannot_do_is_refused():
@@ -252,3 +261,32 @@ def test_what_python_cannot_do_is_refused():
         with pytest.raises(CompileError, match=reason) as error:
             convert(function)
         assert error.value.line == harness.line_of(marker, __file__)
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "supported"),
+    [
+        ("triton", "constexpr_function", "Triton 3.6 to 3.9"),
+        ("triton.language.core", "builtin", "Triton 3.6 to 3.9"),
+        ("triton._C.libtriton.ir.value", "id", "Triton 3.6 to 3.9"),
+        ("triton._C.libtriton.ir.module", "get_tensordesc_metadata", "Triton 3.6 to 3.9"),
+        ("torch._C", "_is_tracing", r"PyTorch 2.10 to 2.\d+"),
+    ],
+)
+def test_a_missing_private_name_says_what_is_supported(
+    owner, name, supported, monkeypatch, tmp_path
+):
+    path = tmp_path / "generated.py"
+    path.write_text(inspect.getsource(convert(axpy, optimize=False)))
+    monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
+    monkeypatch.delattr(pkgutil.resolve_name(owner), name)
+    module = importlib.util.module_from_spec(
+        importlib.util.spec_from_file_location("lacking", path)
+    )
+    monkeypatch.setitem(sys.modules, "lacking", module)
+    with pytest.raises(
+        (RuntimeError, triton.CompilationError), match=rf"(?s){supported}.*\b{name}\b"
+    ):
+        module.__spec__.loader.exec_module(module)
+        module._DEVICE_TYPE = DEVICE
+        module.axpy(*on_device(torch.ones(4), torch.ones(4), 1.0, torch.ones(4)))

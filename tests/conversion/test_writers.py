@@ -1,4 +1,4 @@
-"""The two writers of a host program, of bytecode and of Python, give the same values and refusals."""
+"""A host program gives the same values and refusals as bytecode and as Python."""
 
 import collections
 import math

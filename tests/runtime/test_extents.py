@@ -1,4 +1,4 @@
-"""Dynamic extents, constexprs and operators' outputs follow from the arguments by one set of rules."""
+"""Dynamic extents, constexprs and outputs all follow from the arguments by one set of rules."""
 
 # ruff: noqa: F821  (a T.constexpr parameter may size the parameters before it)
 from __future__ import annotations

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
-from tirx_triton.conversion import dtypes
 from tirx_triton.errors import CompileError
 from tirx_triton.ir.types import UINT8, Kind, Type
 
@@ -58,5 +57,5 @@ def describe(node: ir.EncodeTensorMap, definitions: Definitions) -> Descriptor:
         untraceable = "PyTorch would fill a tensor map with zeros instead of NaN"
     elif len(box) > 1 and not swizzle and width in _SWIZZLES:
         untraceable = f"AOTInductor would swizzle a box of {rows} rows, which Triton does not"
-    is_known = dtypes.triton_has(node.dtype) and node.dtype.kind is not Kind.BOOL
+    is_known = node.dtype.spelling.triton and node.dtype.kind is not Kind.BOOL
     return Descriptor(node.dtype if is_known else UINT8, box[::-1], fills_with_nan, untraceable)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 
 from tirx_triton import ir
-from tirx_triton.conversion import dtypes, inline_ptx
+from tirx_triton.conversion import inline_ptx, kernels
 from tirx_triton.errors import errors_at
 from tirx_triton.ir.types import STRING, VOID, Kind, dtype
 
@@ -41,7 +41,7 @@ def _launches(program: ir.Program, function: ir.Function) -> bool:
 def check_types(function: ir.Function) -> None:
     with errors_at(function.loc):
         for type in (function.return_type, *(param.type for param in function.params)):
-            dtypes.in_triton(type)
+            kernels.in_triton(type)
 
 
 def caller(model: ir.Kernel, function: ir.Function) -> ir.Kernel:

@@ -8,19 +8,25 @@ from typing import Any
 
 import torch
 import triton
-from torch._higher_order_ops import triton_kernel_wrap
 from torch.library import wrap_triton  # noqa: F401  (for the generated launches)
 from triton.tools.tensor_descriptor import TensorDescriptor
 
-from tirx_triton.conversion.graph_values import (
+from tirx_triton.pytorch.graph_values import (
     _allocator,
-    _base,
     _is_new,
     _keep_memory,
     _nothing_of,
     _on_its_own,
-    _storage,
     _value,
+)
+from tirx_triton.pytorch.private import (
+    _base,
+    _pytorch_internals,
+    _storage,
+    create_tma_stable_metadata,
+    kernel_side_table,
+    triton_kernel_wrapper_mutation,
+    triton_ops_to_kernels,
 )
 
 _APART = 0
@@ -86,19 +92,23 @@ def _overwrite(tensor: torch.Tensor, value: torch.Tensor) -> None:
 
 def _add_launch(kernel: Any, grid: Any, boxes: dict[str, Any], arguments: dict[str, Any]) -> None:
     """Each argument that `boxes` names is a descriptor of that tensor, which wrap_triton lacks."""
-    table = triton_kernel_wrap.kernel_side_table
-    describe: Any = triton_kernel_wrap.create_tma_stable_metadata
+    describe = create_tma_stable_metadata
+    with _pytorch_internals():
+        index, constants = (
+            kernel_side_table.add_kernel(kernel),
+            kernel_side_table.add_constant_args({}),
+        )
     # Newer releases also take the descriptor's class.
     kind = (TensorDescriptor.__module__, "TensorDescriptor")[: describe.__code__.co_argcount - 1]
-    triton_kernel_wrap.triton_kernel_wrapper_mutation(
-        kernel_idx=table.add_kernel(kernel),
-        constant_args_idx=table.add_constant_args({}),
+    triton_kernel_wrapper_mutation(
+        kernel_idx=index,
+        constant_args_idx=constants,
         grid=[tuple(grid)],
         tma_descriptor_metadata={name: describe(list(box), *kind) for name, box in boxes.items()},
         kwargs=arguments,
     )
     # PyTorch caches the graphs of a triton_op by the kernels that it sees in the operator's source.
-    for known in torch._library.triton.triton_ops_to_kernels.values():
+    for known in triton_ops_to_kernels.values():
         known += [each for each in (kernel, _digest) if all(each is not other for other in known)]
 
 

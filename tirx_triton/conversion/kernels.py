@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Effects
-from tirx_triton.conversion import dtypes, inline_ptx
+from tirx_triton.conversion import inline_ptx
 from tirx_triton.conversion.descriptors import Descriptor
 from tirx_triton.errors import CompileError
 from tirx_triton.host.names import Names
@@ -21,7 +21,7 @@ from tirx_triton.ptx import opcodes
 _TAKEN = (
     "ptx never tl triton _compile_for grid grid_0 grid_1 grid_2 stream warmup debug options params "
     "specialization backend num_warps num_ctas num_stages maxnreg launch_pdl self kernel boxes "
-    "runner function metadata bin"
+    "enable_fp_fusion runner function metadata bin"
 ).split()
 ON_VIEWS = "_on_views"  # after a kernel's name
 _REPORTS = ("-v", "--verbose", "--warn-on-local-memory-usage", "--warn-on-spills")
@@ -215,13 +215,13 @@ def _assertions(kernel: DeviceKernel) -> Iterator[str]:
     """What a direct launch could get wrong in silence."""
     for var, name in kernel.params.items():
         if descriptor := kernel.descriptors.get(var):
-            tests = [f"{name}.dtype == {dtypes.in_triton(descriptor.dtype)}"]
+            tests = [f"{name}.dtype == {in_triton(descriptor.dtype)}"]
             tests += [f"len({name}.block_shape) == {len(descriptor.box)}"]
             tests += [f"{name}.block_shape[{i}] == {n}" for i, n in enumerate(descriptor.box)]
             message = f"{name} must describe {descriptor.dtype} in blocks of {descriptor.box}"
             yield f'tl.static_assert({" and ".join(tests)}, "{message}")'
         elif (dtype := kernel.dtypes.get(var)) and dtype.kind is not Kind.BOOL:
-            test = f"{name}.dtype.element_ty == {dtypes.in_triton(dtype)}"
+            test = f"{name}.dtype.element_ty == {in_triton(dtype)}"
             yield f'tl.static_assert({test}, "{name} must point to {dtype}")'
 
 
@@ -244,6 +244,12 @@ def _accesses(kernel: DeviceKernel) -> list[str]:
     return [header, *(f"    {line}" for line in lines)]
 
 
+def in_triton(type: Type) -> str:
+    if type.lanes != 1 or not type.spelling.triton:
+        raise CompileError(f"Triton has no values of type {type}")
+    return f"tl.{type.spelling.triton}"
+
+
 def launched_as(type: Type) -> Type:
     """The type that carries an integer's bits. Inductor has no unsigned or narrow scalars."""
     return INT64 if type.bits == 64 else INT32
@@ -255,7 +261,7 @@ def _annotation(type: Type) -> str:
         return ""
     if type.kind is Kind.FLOAT:
         return ": tl.float32" if type.bits == 32 else ": tl.float64"
-    return f": {dtypes.in_triton(launched_as(type))}"
+    return f": {in_triton(launched_as(type))}"
 
 
 def _argument(kernel: DeviceKernel, var: ir.Var, name: str) -> str:
@@ -270,7 +276,7 @@ def _argument(kernel: DeviceKernel, var: ir.Var, name: str) -> str:
 def _converted(name: str, type: Type) -> str:
     if type is FLOAT64:  # a cast would take a literal as float32 first
         return f"({name} * tl.cast(1, tl.float64))"
-    return f"tl.cast({name}, {dtypes.in_triton(type)})"
+    return f"tl.cast({name}, {in_triton(type)})"
 
 
 def _as_bits(value: str, type: Type) -> str:
@@ -281,9 +287,9 @@ def _as_bits(value: str, type: Type) -> str:
 
 def _from_bits(value: str, type: Type) -> str:
     if type.kind not in (Kind.FLOAT, Kind.MINIFLOAT):
-        return f"{value}.to({dtypes.in_triton(type)})"
+        return f"{value}.to({in_triton(type)})"
     narrowed = value if type.bits >= 32 else f"{value}.to(tl.uint{type.bits})"
-    return f"{narrowed}.to({dtypes.in_triton(type)}, bitcast=True)"
+    return f"{narrowed}.to({in_triton(type)}, bitcast=True)"
 
 
 def _constraints(result_bits: int, operands: list[Type]) -> str:

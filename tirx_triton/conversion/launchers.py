@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis
-from tirx_triton.conversion import descriptors, dtypes, variants
+from tirx_triton.analysis.launches import SHARED_FIELD
+from tirx_triton.conversion import descriptors, variants
 from tirx_triton.conversion.kernels import DeviceKernel, launched_as
 from tirx_triton.errors import CompileError
 from tirx_triton.host import checks, format, writer
@@ -18,7 +19,6 @@ from tirx_triton.ir.types import TENSOR_MAP, UINT8, Kind
 
 _LOCALS = ("traced", "device", "grid")
 _DEPENDENT = "programmatic_stream_serialization"
-_SHARED_BYTES = "dynamic_smem_bytes"
 _SHAPES = ("grid", "block", "cluster")
 _CLUSTERS = [(size, 1, 1) for size in (1, 2, 4, 8)]
 
@@ -146,7 +146,7 @@ class Launcher(PythonWriter):
             origin = self.definitions.origin(value)
             constant = origin.value if isinstance(origin, ir.Const) else None
             is_carried = field.partition(".")[0] in (*_SHAPES, _DEPENDENT)
-            if field == _SHARED_BYTES:
+            if field == SHARED_FIELD:
                 if constant is None:
                     raise CompileError(
                         "Triton's launcher needs the size of shared memory as a constant"
@@ -168,7 +168,8 @@ class Launcher(PythonWriter):
             return self._map(arg)
         if param.type.is_address:
             text, dtype = (pointer := self.pointer(arg)).text, pointer.element
-            if dtype and not dtypes.triton_has(dtype, fp8=kernel.source.options.target.has_fp8):
+            has_fp8 = kernel.source.options.target.has_fp8
+            if dtype and dtype.kind is Kind.MINIFLOAT and not (has_fp8 and dtype.spelling.triton):
                 text, dtype = f"{text}.view(torch.uint8)", UINT8
             kernel.dtypes[param] = dtype if kernel.dtypes.get(param, dtype) is dtype else None
             return text

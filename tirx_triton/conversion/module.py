@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import copy
 import functools
 import hashlib
 import re
@@ -13,15 +14,17 @@ from importlib import resources
 
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis
+from tirx_triton.backend import triton_private
 from tirx_triton.conversion import kernels, launchers
 from tirx_triton.errors import errors_at
 from tirx_triton.host import format
 from tirx_triton.host.names import Names
+from tirx_triton.pytorch import private
 
 _SUPPORT_FILES = (
     "conversion/support.py",
-    "host/python_support.py",
-    "conversion/graph_values.py",
+    "pytorch/python_support.py",
+    "pytorch/graph_values.py",
     "conversion/graph_support.py",
 )
 _REMARK = re.compile(r"  # (?:type: ignore|noqa).*")
@@ -90,6 +93,10 @@ def _support() -> dict[str, tuple[ast.stmt, str]]:
     """Each name of the helpers -> its statement, and its text less what is for mypy."""
     folder = resources.files("tirx_triton")
     text = "".join(folder.joinpath(name).read_text("utf-8") for name in _SUPPORT_FILES)
+    used = sorted(private.PATHS.keys() & _names_in(ast.parse(text)))
+    lookups = "".join(f'{name} = _from_pytorch("{private.PATHS[name]}")\n' for name in used)
+    text = folder.joinpath("pytorch/private.py").read_text("utf-8") + lookups + text
+    text = text.replace("TRITON_SUPPORTED", triton_private._SUPPORTED)
     text = re.sub(r"\bAny\b", "object", text.replace("from typing import Any", ""))
     lines = _REMARK.sub("", text).split("\n")
     found: dict[str, tuple[ast.stmt, str]] = {}
@@ -97,8 +104,12 @@ def _support() -> dict[str, tuple[ast.stmt, str]]:
         match node:
             case ast.ImportFrom(module=str(module)) if module.startswith("tirx_triton."):
                 continue
-            case ast.Import(names=[alias]) | ast.ImportFrom(names=[alias]):
-                name = alias.asname or alias.name
+            case ast.Import(names=aliases) | ast.ImportFrom(names=aliases):
+                for alias in aliases:
+                    alone = copy.copy(node)
+                    alone.names = [alias]
+                    found[alias.asname or alias.name] = alone, ast.unparse(alone)
+                continue
             case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(ast.Name(id=name)):
                 pass
             case ast.FunctionDef(name=name) | ast.ClassDef(name=name):

@@ -1,4 +1,4 @@
-"""The helpers with which generated modules launch, besides those of host/python_support.py.
+"""The helpers with which generated modules launch, besides those of pytorch/python_support.py.
 
 Each module gets a copy of those that it uses; nothing imports this.
 """
@@ -8,13 +8,17 @@ from typing import Any
 import torch
 import triton
 import triton.language as tl
-from torch._subclasses.fake_tensor import is_fake
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.fx.experimental import proxy_tensor
 from triton.tools.tensor_descriptor import TensorDescriptor
 
 from tirx_triton.conversion.graph_support import _APART, _SAME, _add_to_graph, _relation_as_length
-from tirx_triton.host.python_support import _refuse, _span
+from tirx_triton.pytorch.private import (
+    FunctionalTensor,
+    _is_tracing,
+    get_proxy_mode,
+    has_static_value,
+    is_fake,
+)
+from tirx_triton.pytorch.python_support import _refuse, _span
 
 _DEVICE_TYPE = "cuda"
 
@@ -23,49 +27,63 @@ class ArgumentError(TypeError, ValueError):
     """A call's arguments do not fit the function."""
 
 
-@triton.constexpr_function  # type: ignore[untyped-decorator]
-def _compile_for(warps: int, cluster: int, shared_bytes: int, **options: object) -> Any:
+def _from_triton(name: str) -> Any:
+    if not hasattr(triton, name):
+        raise RuntimeError(f"TRITON_SUPPORTED, and {triton.__version__} has no {name}")
+    return getattr(triton, name)
+
+
+@_from_triton("constexpr_function")  # type: ignore[untyped-decorator]
+def _compile_for(warps: int, cluster: int, shared_bytes: int, **_options: object) -> Any:
     """Make the calling kernel compile for the block that its PTX needs, whoever launches it.
 
     Triton's options cannot say this: `num_warps` must be a power of two, Inductor drops most of
     the others, and none asks for shared memory. The result takes the PTX and its tensor maps, and
     gives the PTX with the maps named as the kernel's parameters that they are.
+
+    All of Triton's private names are here, since Inductor copies no function that this one calls.
+    The locals have underscores because Triton mistakes them for the module's functions.
     """
 
-    @tl.core.builtin  # type: ignore[untyped-decorator]
-    def prepare(ptx: Any, maps: Any, _semantic: Any = None, _generator: Any = None) -> Any:
-        builder = _semantic.builder
-        module = _generator.module
-        assert builder.options.num_ctas == 1, (
+    def _guarded(_action: Any, *_operands: object) -> Any:
+        try:
+            return _action(*_operands)
+        except AttributeError as _error:
+            _found = f"{triton.__version__} differs: {_error}"
+            raise RuntimeError(f"TRITON_SUPPORTED, and {_found}") from _error
+
+    def _prepare(_ptx: Any, _maps: Any, _semantic: Any, _generator: Any) -> Any:
+        _builder, _module, _kernel = _semantic.builder, _generator.module, _generator.fn
+        assert _builder.options.num_ctas == 1, (
             "this kernel sets its own cluster; leave num_ctas at 1"
         )
-        vars(builder.options).update(options, num_warps=warps)
+        vars(_builder.options).update(_options, num_warps=warps)
 
         # Triton asks for this after its TTGIR passes, which would split each box over a cluster.
-        def get_tensordesc_metadata() -> Any:
-            del module.get_tensordesc_metadata
-            module.set_attr("ttg.num-ctas", builder.get_int32_attr(cluster))
-            module.get_int_attr = get_int_attr
-            return module.get_tensordesc_metadata()
+        def _get_tensordesc_metadata() -> Any:
+            del _module.get_tensordesc_metadata
+            _module.set_attr("ttg.num-ctas", _builder.get_int32_attr(cluster))
+            _module.get_int_attr = lambda _key: _guarded(_get_int_attr, _key)
+            return _module.get_tensordesc_metadata()
 
-        def get_int_attr(name: str) -> Any:
-            if name != "ttg.shared":
-                return type(module).get_int_attr(module, name)
-            del module.get_int_attr
+        def _get_int_attr(_key: str) -> Any:
+            if _key != "ttg.shared":
+                return type(_module).get_int_attr(_module, _key)
+            del _module.get_int_attr
             return shared_bytes
 
-        module.get_tensordesc_metadata = get_tensordesc_metadata
-        kernel = _generator.fn
-        parameters = [kernel.args(index).id() for index in range(kernel.get_num_args())]
-        text = getattr(ptx, "value", ptx)
-        for number, descriptor in enumerate(maps):
-            index = parameters.index(descriptor.handle.id())
-            text = text.replace(
-                f"TENSOR_MAP_{number}_", f"{_generator.function_name}_param_{index}"
-            )
-        return tl.constexpr(text)
+        _module.get_tensordesc_metadata = lambda: _guarded(_get_tensordesc_metadata)
+        _params = [_kernel.args(_at).id() for _at in range(_kernel.get_num_args())]
+        _text = getattr(_ptx, "value", _ptx)
+        for _at, _map in enumerate(_maps):
+            _param = f"{_generator.function_name}_param_{_params.index(_map.handle.id())}"
+            _text = _text.replace(f"TENSOR_MAP_{_at}_", _param)
+        return tl.constexpr(_text)
 
-    return prepare
+    def _builtin(_ptx: Any, _maps: Any, _semantic: Any = None, _generator: Any = None) -> Any:
+        return _guarded(_prepare, _ptx, _maps, _semantic, _generator)
+
+    return _guarded(lambda: tl.core.builtin(_builtin))
 
 
 def _is_traced(*tensors: object) -> bool:
@@ -74,29 +92,27 @@ def _is_traced(*tensors: object) -> bool:
 
 
 def _has_tracer(*tensors: object) -> bool:
-    if torch._C._is_tracing():
+    if _is_tracing():
         raise NotImplementedError("torch.jit.trace cannot record Triton kernels; use torch.export")
     for tensor in tensors:
         is_subclass = type(tensor) is not torch.Tensor and isinstance(tensor, torch.Tensor)
         if is_subclass and (isinstance(tensor, FunctionalTensor) or is_fake(tensor)):
             return True
-    return proxy_tensor.get_proxy_mode() is not None
+    return get_proxy_mode() is not None
 
 
-def _device_of(traced: bool, /, **tensors: object) -> torch.device:
+def _device_of(traced: bool, /, **tensors: Any) -> torch.device:
     """The one GPU that all of a call's tensors are on. None stands for a null pointer."""
     device = None
     for name, tensor in tensors.items():
         if tensor is None:
             continue
         if not isinstance(tensor, torch.Tensor):
-            raise ArgumentError(
-                f"argument '{name}': expected a tensor, got {type(tensor).__name__}"
-            )
+            _refuse(name, "a tensor", type(tensor).__name__)
         if tensor.device.type != _DEVICE_TYPE:
-            raise ArgumentError(f"argument '{name}': expected a CUDA tensor, got {tensor.device}")
+            _refuse(name, "a CUDA tensor", tensor.device)
         if device is not None and tensor.device != device:
-            raise ArgumentError(f"argument '{name}': expected {device}, got {tensor.device}")
+            _refuse(name, str(device), tensor.device)
         if not traced:
             _check_memory(name, tensor)
         device = tensor.device
@@ -131,11 +147,7 @@ def _mapped(tensor: torch.Tensor, dtype: torch.dtype, shape: Any, byte_strides: 
 
 
 def _are_static(traced: bool, *numbers: Any) -> bool:
-    if not traced:
-        return True
-    from torch.fx.experimental.symbolic_shapes import has_static_value
-
-    return all(has_static_value(number) for number in numbers)
+    return not traced or all(has_static_value(number) for number in numbers)
 
 
 def _are_separate(traced: bool, first: torch.Tensor, second: torch.Tensor) -> bool:
@@ -165,7 +177,8 @@ def _launch(
     kernel: Any, grid: Any, device: torch.device, *arguments: object, **options: bool
 ) -> None:
     with torch.cuda.device(device if device.type == "cuda" else -1):
-        kernel[grid](*arguments, **options)
+        # The kernel sets its own FMA contraction, but Triton 3.9 warns unless a launch names one.
+        kernel[grid](*arguments, enable_fp_fusion=True, **options)
 
 
 def _mark_written(*tensors: torch.Tensor | None) -> None:

@@ -6,8 +6,6 @@ where the numbers that it depends on are static, and never for an alignment beyo
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 from tirx_triton import ir
 from tirx_triton.conversion.kernels import DeviceKernel
 from tirx_triton.host.python import PythonWriter
@@ -23,21 +21,13 @@ def test(code: PythonWriter, condition: ir.Expr, launch: ir.Launch, variant: Dev
     tests = [f"_are_static(traced, {', '.join(numbers)})"] if numbers else []
     if any(argument.type.bits == 64 for argument in added):  # Inductor mistypes large constants
         tests = ["not traced"]
-    return " and ".join([*tests, *(_part(code, part) for part in _conjuncts(condition))])
-
-
-def _conjuncts(condition: ir.Expr) -> Iterator[ir.Expr]:
-    if isinstance(condition, ir.Call) and condition.op == "and":
-        for part in condition.args:
-            yield from _conjuncts(part)
-    else:
-        yield condition
+    return " and ".join([*tests, _part(code, condition)])
 
 
 def _part(code: PythonWriter, part: ir.Expr) -> str:
     match part:
-        case ir.Call(op="or", args=alternatives):
-            return f"({' or '.join(_part(code, each) for each in alternatives)})"
+        case ir.Call(op="and" | "or"):
+            return f"({f' {part.op} '.join(_part(code, each) for each in part.args)})"
         case ir.Call(op="separate" | "eq", args=[first, second]) if first.type.is_address:
             helper = "_are_separate" if part.op == "separate" else "_start_together"
             return f"{helper}(traced, {code.pointer(first).text}, {code.pointer(second).text})"

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
     Writer = writer.Writer[Any]
 
-CALLS = ("call", "call_packed", "call_cpacked")
 DIVISIONS = ("div", "mod", "floordiv", "floormod")
 _OPERATORS = (
     *ops.COMPARISONS,
@@ -25,18 +24,6 @@ _OPERATORS = (
 )
 _ON_THE_STACK = {"tensormap": TENSOR_MAP, "shape": INT64}
 _CUDA = 2  # DLPack's device type
-
-
-def is_pure(node: ir.Node) -> bool:
-    if isinstance(node, ir.Call):
-        return node.op in _OPERATORS or node.op in ("cast", "checked", "select", "and", "or", "not")
-    return isinstance(node, ir.Const | ir.Var)
-
-
-def may_trap(node: ir.Node) -> bool:
-    if not isinstance(node, ir.Call):
-        return False
-    return node.op == "checked" or (node.op in DIVISIONS and not isinstance(node.args[1], ir.Const))
 
 
 def layout_of(node: ir.Expr) -> tuple[Sequence[ir.Expr], Sequence[ir.Expr]]:

@@ -1,4 +1,4 @@
-"""The host's arithmetic as Python expressions, which may call the helpers of python_support.py.
+"""The host's arithmetic as Python expressions, which may call pytorch/python_support.py.
 
 Python's integers do not wrap. Each has a range here, and is wrapped only if it may leave its type,
 which keeps symbolic sizes simple.
@@ -14,7 +14,8 @@ from tirx_triton.analysis import integers
 from tirx_triton.errors import CompileError
 from tirx_triton.host.expressions import DIVISIONS
 from tirx_triton.host.writer import Value
-from tirx_triton.ir.types import BOOL, FLOAT16, FLOAT64, INT64, Kind, Type, dtype
+from tirx_triton.ir import types
+from tirx_triton.ir.types import BOOL, FLOAT64, INT64, Kind, Type
 
 _COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _RING = {"add": "+", "sub": "-", "mul": "*"}
@@ -106,8 +107,8 @@ class Arithmetic:
             is_exact = source.kind is Kind.FLOAT and source.bits < type.bits
             return any_of(type, text) if is_exact else rounded(type, text)
         if source.kind is Kind.FLOAT:
-            width = _saturated_width(source, type)
-            low, high = dtype(f"{'' if type.kind is Kind.INT else 'u'}int{width}").limits
+            width = types.saturated_width(source, type)
+            low, high = types.dtype(f"{'' if type.kind is Kind.INT else 'u'}int{width}").limits
             nan = 0 if max(source.bits, width) < 64 else low or 2 ** (width - 1)
             return self.wrapped(type, f"_truncated({text}, {low}, {high}, {nan})", (low, high))
         if value.constant is not None:
@@ -174,11 +175,6 @@ class Arithmetic:
         most = 2**62 + 2**12  # beyond what rounding to doubles can hide
         text = f"_product({left.text}, {right.text}, {problem!r})"
         return Text(INT64, text=text, bounds=(-most if low < 0 else 0, most))
-
-
-def _saturated_width(source: Type, target: Type) -> int:
-    through_int = source.bits >= 32 or (source is FLOAT16 and target.bits <= 8)
-    return max(target.bits, 32 if through_int else 8)
 
 
 def _without_form(op: str, type: Type) -> CompileError:

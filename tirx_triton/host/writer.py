@@ -12,9 +12,10 @@ from typing import Protocol, TypeVar
 
 from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
-from tirx_triton.analysis.effects import Effects
+from tirx_triton.analysis.effects import Effects, effects_of
 from tirx_triton.errors import CompileError, Location, errors_at
 from tirx_triton.host import checks, expressions, format
+from tirx_triton.ir import ops
 from tirx_triton.ir.types import BOOL, INT32, INT64, VOID, Kind, Type
 
 
@@ -80,7 +81,7 @@ def result_of(function: ir.Function) -> Type:
 
 
 def has_calls(node: ir.Expr) -> bool:
-    return any(isinstance(n, ir.Call) and n.op in expressions.CALLS for n in ir.walk(node))
+    return ops.Effect.WRITES in effects_of(node)
 
 
 def continues(loop: ir.For) -> ir.Expr:
@@ -158,9 +159,19 @@ class Writer(Primitives[V]):
         """TIRx's passes hoist a repeated `b // a` out of `a != 0 and b // a > 1`. Such a binding
         has no location, and is computed where it is used, so that it cannot refuse a valid call.
         """
-        parts = list(ir.walk(node.value)) if node.loc is None and self.calls else []
-        may_trap = any(expressions.may_trap(part) or part in self._postponed for part in parts)
-        return may_trap and all(map(expressions.is_pure, parts))
+        may_refuse = False
+        for part in ir.walk(node.value) if node.loc is None and self.calls else ():
+            match part:
+                case ir.Call(op="checked"):
+                    may_refuse = True
+                case ir.Call(op=op, args=[_, divisor]) if op in expressions.DIVISIONS:
+                    may_refuse |= not isinstance(divisor, ir.Const)
+                case ir.Load() | ir.Call() if (
+                    isinstance(part, ir.Load) or ops.of_call(part).effects
+                ):
+                    return False
+            may_refuse |= part in self._postponed
+        return may_refuse
 
     def _allocated(self, tensor: ir.Tensor) -> V:
         count = functools.reduce(self.times, map(self.int64, tensor.shape), self.constant(1))

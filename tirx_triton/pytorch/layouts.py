@@ -14,11 +14,12 @@ import torch
 from tirx_triton import ir
 from tirx_triton.analysis.integers import Bounds
 from tirx_triton.errors import CompileError
-from tirx_triton.host import checks, format, layouts, python_support
+from tirx_triton.host import checks, format, layouts
 from tirx_triton.host.names import Names
 from tirx_triton.host.python import PythonWriter, in_torch, packing
 from tirx_triton.host.python_arithmetic import Text, any_of
 from tirx_triton.ir.types import Type
+from tirx_triton.pytorch import python_support
 
 _larger: Callable[[Any, Any], Any] = torch.sym_max
 

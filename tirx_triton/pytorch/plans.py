@@ -10,11 +10,11 @@ import torch
 
 from tirx_triton.errors import ArgumentError
 from tirx_triton.host import format
-from tirx_triton.pytorch import direct
+from tirx_triton.ptx.opcodes import Contact
+from tirx_triton.pytorch import direct, private
 from tirx_triton.pytorch.direct import Launcher
 from tirx_triton.pytorch.layouts import Layouts
 from tirx_triton.pytorch.views import Views
-from tirx_triton.runtime.contact import Contact
 
 NEEDS_ITS_OWN_MEMORY = (
     "cannot be part of a graph: it communicates with other GPUs, and a graph may reorder such "
@@ -92,7 +92,8 @@ class Plan:
 
     def run_on_fakes(self, *inputs: Any) -> Any:
         self._check_ranks(inputs)
-        is_compiled = torch._guards.TracingContext.try_get() is not None
+        with private._pytorch_internals():
+            is_compiled = torch._guards.TracingContext.try_get() is not None
         if is_compiled and any(each._contact is Contact.PEERS for each in self._candidates):
             # To torch.compile, this exception is a graph break.
             raise NotImplementedError(f"{self._name} {NEEDS_ITS_OWN_MEMORY}")

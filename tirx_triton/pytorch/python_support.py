@@ -1,4 +1,4 @@
-"""The helpers of the Python that python.py writes. A generated module gets a copy of those it uses.
+"""The helpers of what host/python.py writes. A generated module gets a copy of those it uses.
 
 torch.compile traces them, so they take symbolic sizes, and tensors that have no memory.
 """
@@ -8,9 +8,9 @@ import math
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import guard_scalar
 
 from tirx_triton.errors import ArgumentError
+from tirx_triton.pytorch.private import guard_scalar
 
 # The operators and functions of doubles that C's library lacks, as cpp/host/arithmetic.h has them.
 _COMPOSED: dict[str, Any] = {

@@ -1,1 +1,0 @@
-from tirx_triton.ptx.opcodes import Contact as Contact
