@@ -5,6 +5,9 @@ import pytest
 import torch
 from tvm_tirx.script import tirx as T
 
+import tirx_triton
+from tirx_triton.backend import versions
+
 Launch = T.cuda.LaunchConfig
 
 
@@ -90,3 +93,31 @@ def test_static_shared_memory_may_pass_48_kb(arch):
     x, kernel = torch.arange(16384.0), harness.compile(reverses, arch)
     harness.run(kernel, x) if arch == harness.ARCH else kernel.emulate(x)
     assert torch.equal(x, (torch.arange(16384.0) + torch.arange(16384) % 1024).flip(0))
+
+
+def with_shared_kilobytes(kilobytes, **launch):
+    @T.function
+    def holds(x: T.Tensor((1,), "int32")):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1, **launch))
+        words = T.alloc_shared((kilobytes * 256,), "int32")
+        words[x[0]] = 7
+        T.cuda.cta_sync()
+        x[0] = words[kilobytes * 256 - 1]
+
+    return holds
+
+
+@pytest.mark.parametrize(("arch", "most"), [("sm_86", 99), ("sm_90a", 227), ("sm_107a", 327)])
+def test_more_shared_memory_than_the_architecture_has_is_refused(arch, most):
+    with pytest.raises(tirx_triton.CompileError, match=f"at most {most * 1024} of shared memory"):
+        harness.compile(with_shared_kilobytes(most + 1), arch)
+
+
+@pytest.mark.skipif(versions.VERSION < (3, 9), reason="only a newer ptxas knows sm_107a")
+def test_sm_107_has_327_kb_only_in_an_oversized_launch():
+    x = torch.tensor([327 * 256 - 1], dtype=torch.int32)
+    with pytest.raises(tirx_triton.ArgumentError, match=f"the limit is {227 * 1024}"):
+        harness.compile(with_shared_kilobytes(327), "sm_107a").emulate(x)
+    oversized = with_shared_kilobytes(327, shared_memory_mode="allow_oversized")
+    harness.compile(oversized, "sm_107a").emulate(x)
+    assert x[0] == 7

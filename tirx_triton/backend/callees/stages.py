@@ -74,7 +74,7 @@ class Unit:
             )
         if not self.callee.per_block and (metadata["shared"] or _COLLECTIVE.search(llvm_ir)):
             raise CompileError(
-                f"the threads of a block meet in {name}, as at a barrier; use block_call"
+                f"the threads of a block synchronise in {name}, as at a barrier; use block_call"
             )
         return Compiled(llvm_ir, metadata["shared"], bool(metadata["tmem_size"]))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.parsing import Module, unexpected
+from tirx_triton.backend.llvm.parsing import ASM_CALL, Module, unexpected
 
 # Without `convergent`, LLVM may copy a barrier or a shuffle into both arms of a divergent branch.
 IMPURE_ASM = "convergent nounwind"
@@ -13,7 +13,7 @@ PURE_ASM = "nounwind willreturn memory(none)"
 # On a library's function. LLVM has one mode for a kernel and all that is inlined into it.
 KEEPS_DENORMALS = '"tirx.keeps-denormals"'
 
-_ASM_CALL = re.compile(r'([^"]* asm (sideeffect )?"[^"]*", "[^"]*"\(.*\))(, !dbg !\d+)?')
+_ASM_CALL = re.compile(rf"{ASM_CALL}(, !dbg !\d+)?")
 _BLOCK = re.compile(r'"nvvm\.reqntid"="[\d,]+"')
 _KERNEL_MARK = '"tirx.kernel"'
 # A chain of comparisons stays one, as in stock's PTX, rather than becoming an indirect branch.
@@ -23,8 +23,7 @@ _NO_JUMP_TABLES = '"no-jump-tables"="true"'
 def describe_asm(module: Module) -> None:
     """Say of each piece of inline PTX that it is convergent, or that it is pure."""
     for function in module.functions:
-        for block in function.blocks:
-            block.lines = [_described(line) if " asm " in line else line for line in block.lines]
+        function.rewrite(_described, having=" asm ")
 
 
 def _described(line: str) -> str:

@@ -38,8 +38,7 @@ def follow_options(module: Module, options: Options) -> None:
 
 def _rename(function: LlvmFunction, old: re.Pattern[str], new: str, params: str) -> _Declarations:
     names = {match.expand(new) for match in map(old.search, function.lines()) if match}
-    for block in function.blocks:
-        block.lines = [old.sub(new, line) for line in block.lines]
+    function.rewrite(lambda line: old.sub(new, line))
     return {name: f"float {name}({params})" for name in names}
 
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import re
 
 from tirx_triton.backend.llvm.attributes import IMPURE_ASM, KEEPS_DENORMALS, PURE_ASM
-from tirx_triton.backend.llvm.parsing import LOCAL, Module, unexpected
+from tirx_triton.backend.llvm.parsing import ASM_CALL, LOCAL, Module, unexpected
 from tirx_triton.ir.arch import SWIZZLE_PERIOD
 
 RESULT = "tirx_result_"
@@ -17,7 +17,7 @@ RESULT = "tirx_result_"
 _HEADER = re.compile(r"define ptx_kernel void @\w+\((.*)\)[^()]*?( !dbg !\d+)? \{")
 _THREAD = re.compile(rf"(  {LOCAL} = )[^\"]*@llvm\.nvvm\.read\.ptx\.sreg\.tid\.x\(\)[^,]*(.*)")
 _RESULT = re.compile(rf"[^\"]*@{RESULT}(\d+)\(i64 (?:noundef )?(.*)\)[^,]*(.*)")
-_ASM = re.compile(r'([^"]* asm (sideeffect )?"[^"]*", "[^"]*"\(.*\))(.*)')
+_ASM = re.compile(f"{ASM_CALL}(.*)")
 # After this a block may not allocate tensor memory again, and a second call would.
 _RELINQUISH = re.compile(r"(@!?\$\d+ )?tcgen05\.relinquish_alloc_permit[\w.:]*;")
 _SHARED = "@global_smem"
@@ -36,8 +36,7 @@ def make_function(module: Module, symbol: str, *, pure: bool, per_block: bool) -
         f"define void @{symbol}(i32 %tirx.thread, ptr %tirx.results, {header[1]}) "
         f"alwaysinline convergent nounwind {mode}{header[2] or ''} {{"
     )
-    for block in function.blocks:
-        block.lines = [_as_part_of_caller(line, pure) for line in block.lines]
+    function.rewrite(lambda line: _as_part_of_caller(line, pure))
     drop_reflection_flag(module)
 
 
@@ -75,7 +74,4 @@ def place_shared_memory(module: Module, size: int, offset: int | None) -> None:
     module.items[index] = f"{_SHARED} = {kind}, align {SWIZZLE_PERIOD}"
     if offset:
         moved = f"getelementptr (i8, ptr addrspace(3) {_SHARED}, i32 {offset})"
-        for block in module.functions[0].blocks:
-            block.lines = [
-                _SHARED_USE.sub(moved, line) if _SHARED in line else line for line in block.lines
-            ]
+        module.functions[0].rewrite(lambda line: _SHARED_USE.sub(moved, line), having=_SHARED)

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tirx_triton.errors import CompileError
 
 LOCAL = r"%[-\w.$]+"
 GLOBAL = r'@(?:[-\w.$]+|"[^"]*")'
+# A call of inline PTX up to its attributes, and whether it has side effects.
+ASM_CALL = r'([^"]* asm (sideeffect )?"[^"]*", "[^"]*"\(.*\))'
 _NAME = re.compile(rf"({GLOBAL})\(")
 _PHI = re.compile(rf'  (?:{LOCAL}|%"[^"]*") = phi ')
 _GROUP = re.compile(r" (#\d+) [^()]*\{$")
@@ -51,6 +53,11 @@ class LlvmFunction:
     def lines(self) -> Iterator[str]:
         for block in self.blocks:
             yield from block.lines
+
+    def rewrite(self, rule: Callable[[str], str], having: str = "") -> None:
+        """Put each line that has this text through `rule`."""
+        for block in self.blocks:
+            block.lines = [rule(line) if having in line else line for line in block.lines]
 
     def __str__(self) -> str:
         blocks = (

@@ -166,8 +166,6 @@ def _spell_out_constants(function: LlvmFunction) -> None:
         return names.setdefault(expression.expand(form), f"%constant.{len(names)}")
 
     def spelt_out(line: str) -> str:
-        if "@tirx_shared_" not in line:
-            return line
         head, quote, operands = line.rpartition('"')
         for pattern, form in _CONSTANT_EXPRESSIONS.items():
             operands = re.sub(pattern, partial(name, form), operands)
@@ -176,8 +174,7 @@ def _spell_out_constants(function: LlvmFunction) -> None:
             return line
         return head + quote + operands
 
-    for block in function.blocks:
-        block.lines = list(map(spelt_out, block.lines))
+    function.rewrite(spelt_out, having="@tirx_shared_")
     entry = function.blocks[0]
     entry.lines[:0] = (f"  {name} = {instruction}" for instruction, name in names.items())
 

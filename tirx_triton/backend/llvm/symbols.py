@@ -33,7 +33,7 @@ def close_recursion(module: Module) -> None:
     defined = {function.name for function in module.functions}
 
     def closed(line: str) -> str:
-        call = _STAND_IN_CALL.fullmatch(line) if _STAND_IN in line else None
+        call = _STAND_IN_CALL.fullmatch(line)
         if call is None:
             return line
         if f"@{call[2]}" not in defined:
@@ -41,8 +41,7 @@ def close_recursion(module: Module) -> None:
         return f"{call[1]}@{call[2]}{call[3]}"
 
     for function in module.functions:
-        for block in function.blocks:
-            block.lines = list(map(closed, block.lines))
+        function.rewrite(closed, having=_STAND_IN)
 
 
 def keep_exports(module: Module) -> None:
