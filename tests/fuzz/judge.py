@@ -24,7 +24,7 @@ from tirx_triton import driver
 from tirx_triton.backend import ptxas, spills
 from tirx_triton.cache import entries
 from tirx_triton.ir import printer
-from tirx_triton.optimiser import proposal, variants
+from tirx_triton.optimiser import variants
 
 _IMPORTS = """\
 from fuzz import callees
@@ -166,7 +166,6 @@ def compiler(program):
     with (
         mock.patch.object(variants, "FULL_GRID_THREADS", threshold),
         mock.patch.dict(os.environ, apache_tvm.environment(flags) if program.apache_tvm else {}),
-        _once(proposal, "Search", lambda kernel: kernel.name),
         _once(driver, "to_binary", lambda kernel: (printer.to_text(kernel), kernel.unaliased)),
         _recompiling(program.recompilation),
         _parsed(program) as function,

@@ -7,6 +7,8 @@ import math
 import re
 from dataclasses import dataclass
 
+from tirx_triton.ir.types import ptx_bits
+
 PREFIX = "!tirx.tensormap"
 UNKNOWN = f"{PREFIX}<?>"  # a map that the caller encoded
 
@@ -17,7 +19,6 @@ _FIELDS = re.compile(
     r"<(\S+), rank = \d, box = \[(.*)\], element_strides = \[(.*)\], "
     r"swizzle = (\S+), interleave = (\S+)>"
 )
-_PLAIN_ELEMENT = re.compile(r"(?:[usf]|bf|tf)(\d+)(_ftz)?")
 
 Extents = tuple[int | None, ...]
 
@@ -49,8 +50,7 @@ class TensorMapType:
     @property
     def element_bytes(self) -> int | None:
         """None for the types that are packed into less than a byte."""
-        match = _PLAIN_ELEMENT.fullmatch(self.element)
-        return int(match[1]) // 8 if match else None
+        return ptx_bits(self.element) // 8 or None
 
     @property
     def box_bytes(self) -> int | None:

@@ -22,9 +22,9 @@ from tirx_triton.backend.callees import registry
 from tirx_triton.backend.llvm import callee_floats, callees, parsing
 from tirx_triton.errors import CompileError, Diagnostic, errors_at
 from tirx_triton.ir import ops, types
-from tirx_triton.ir.arch import SWIZZLE_PERIOD
+from tirx_triton.ir.arch import SWIZZLE_PERIOD, WIDEST_ACCESS
 from tirx_triton.ir.ops import Addresses
-from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
+from tirx_triton.optimiser.facts import Facts
 from tirx_triton.optimiser.search import Search
 from tirx_triton.passes import sites
 from tirx_triton.passes.triton_calls import BLOCK_CALL, THREAD_CALL
@@ -33,14 +33,14 @@ _LOADS = r"(?:ld\.global|cp\.async)[\w.:]*|= load [^,]*, ptr addrspace\(1\)"
 _ACCESSES = rf"{_LOADS}|(?:st|atom|red)\.global[\w.:]*|store <\d+ x \w+>"
 
 
-def link(search: Search, *, specialise: bool) -> None:
+def link(search: Search) -> None:
     kernel = search.kernel
     if registry.is_empty() or not sites.calls(kernel.functions, THREAD_CALL, BLOCK_CALL):
         return
     linker = _Linker(kernel, [site.node for site in search.sites])
     for variant in kernel.variants:
         linker.link(variant.kernel, Facts())
-    if specialise and (calls := sites.calls(kernel.functions, BLOCK_CALL)):
+    if search.keeps and (calls := sites.calls(kernel.functions, BLOCK_CALL)):
         remark = Diagnostic("block_call is compiled for what the host has tested", calls[0][1])
         for facts in _worthwhile(search, linker):
             linker.link(copy := replace(kernel, remarks=(remark,)), facts)

@@ -9,8 +9,6 @@ from tirx_triton import ir
 from tirx_triton.ir.arch import LARGEST_GRID
 from tirx_triton.ir.types import BOOL, UINT64
 
-WIDEST_ACCESS = 16  # bytes
-
 
 class Unsupported(Exception):
     """The kernel stays as it is. The argument says why."""

@@ -7,8 +7,9 @@ from collections import defaultdict
 from dataclasses import replace
 
 from tirx_triton import ir
+from tirx_triton.ir.arch import WIDEST_ACCESS
 from tirx_triton.ir.types import INT32, Type
-from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts
+from tirx_triton.optimiser.facts import Facts
 from tirx_triton.optimiser.overlaps import Overlaps
 from tirx_triton.optimiser.steps import Fixed, Place, Read, Write
 from tirx_triton.optimiser.sums import TYPES, Integers

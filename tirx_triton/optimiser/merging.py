@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from tirx_triton import ir
+from tirx_triton.ir.arch import WIDEST_ACCESS
 from tirx_triton.ir.types import FLOAT32, Kind
-from tirx_triton.optimiser.facts import WIDEST_ACCESS
 from tirx_triton.optimiser.steps import Access, Read, Write
 
 _Access = TypeVar("_Access", bound=Access)

@@ -15,18 +15,24 @@ from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis, Effects
 from tirx_triton.analysis.launches import Site
 from tirx_triton.errors import Diagnostic
-from tirx_triton.ir.arch import LARGEST_GRID
+from tirx_triton.ir.arch import LARGEST_GRID, WIDEST_ACCESS
 from tirx_triton.ir.types import BOOL, INT64
 from tirx_triton.optimiser import aliasing
-from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts, Requests
+from tirx_triton.optimiser.facts import Facts, Requests
 
 
 class Search:
     def __init__(
-        self, kernel: ir.Kernel, sites: Sequence[Site], analysis: Analysis, full_grid: int
+        self,
+        kernel: ir.Kernel,
+        sites: Sequence[Site],
+        analysis: Analysis,
+        full_grid: int,
+        keeps: bool,
     ) -> None:
         self.kernel, self.sites, self._analysis = kernel, sites, analysis
         self.full_grid = full_grid  # how many threads fill the GPU
+        self.keeps = keeps  # the variants; if not, it only matters whether there would be any
         self.is_complete = False  # a variant serves any sizes, so a later one would never run
 
     @cached_property

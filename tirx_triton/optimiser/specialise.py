@@ -16,9 +16,10 @@ from dataclasses import replace
 
 from tirx_triton import ir
 from tirx_triton.errors import Diagnostic
+from tirx_triton.ir.arch import WIDEST_ACCESS
 from tirx_triton.optimiser import obstacles, rounding
 from tirx_triton.optimiser.attempt import Attempt
-from tirx_triton.optimiser.facts import WIDEST_ACCESS, Facts, Unsupported
+from tirx_triton.optimiser.facts import Facts, Unsupported
 from tirx_triton.optimiser.normalise import exposed_tensors, normalised
 from tirx_triton.optimiser.search import Search
 from tirx_triton.optimiser.steps import Read, Write
@@ -131,7 +132,8 @@ class _Specialiser:
                 best = attempt
             return best is attempt
 
-        self._search.fewest(best.facts, serves, weaken=True)
+        if self._search.keeps:
+            self._search.fewest(best.facts, serves, weaken=True)
         return best
 
 

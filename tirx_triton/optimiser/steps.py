@@ -11,8 +11,8 @@ from dataclasses import dataclass, replace
 
 from tirx_triton import ir
 from tirx_triton.analysis.integers import Sum
+from tirx_triton.ir.arch import WIDEST_ACCESS
 from tirx_triton.ir.types import Type
-from tirx_triton.optimiser.facts import WIDEST_ACCESS
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ def add_variants(program: ir.Program, analysis: Analysis, *, optimize: bool) -> 
     sites = list(sites_of(program))
     for name, kernel in program.kernels.items():
         own = [site for site in sites if site.node.kernel == name]
-        search = Search(kernel, own, analysis, FULL_GRID_THREADS)
+        search = Search(kernel, own, analysis, FULL_GRID_THREADS, keeps=optimize)
         if obstacle := obstacles.to_rewriting(kernel):
             search.remark("no variants", obstacle)
         for transformation in () if obstacle else _TRANSFORMATIONS:
@@ -56,7 +56,7 @@ def add_variants(program: ir.Program, analysis: Analysis, *, optimize: bool) -> 
                 transformation(search)
         if not optimize:
             kernel.variants, kernel.remarks = (), (Diagnostic("optimize is False", kernel.loc),)
-        callees.link(search, specialise=optimize)
+        callees.link(search)
 
 
 def compile_kernels(
