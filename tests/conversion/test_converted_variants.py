@@ -15,7 +15,7 @@ m = T.dynamic("m", "int32")
 
 
 @pytest.fixture(autouse=True)
-def small_grids_are_widened(monkeypatch, empty_cache):
+def small_grids_are_coarsened(monkeypatch, empty_cache):
     monkeypatch.setattr(variants, "FULL_GRID_THREADS", 0)
 
 

@@ -32,7 +32,7 @@ def test_ceildiv_holds_for_every_size():
     assert grid_of(lambda n, k, big: T.ceildiv(n, k), 2**31 - 1, 2**30) == 2
 
 
-def test_a_product_that_is_widened_at_once_is_exact():
+def test_a_product_that_is_extended_at_once_is_exact():
     def grid(n, k, big):
         return T.cast(T.cast(n * k, "int64") >> T.int64(31), "int32")
 
