@@ -15,6 +15,7 @@ class Region(NamedTuple):
     start: int
     end: int
     name: str
+    below: int = 0  # The bytes before a tensor's first element, where a stride is negative.
 
 
 class Memory:
@@ -27,9 +28,9 @@ class Memory:
         self._find = find
         self._owned: dict[int, Buffer] = {}
 
-    def add(self, name: str, address: int, nbytes: int) -> None:
+    def add(self, name: str, address: int, nbytes: int, below: int = 0) -> None:
         """Map RAM that the caller keeps alive. Regions may overlap or be empty."""
-        self.regions.append(Region(address, address + nbytes, name))
+        self.regions.append(Region(address, address + nbytes, name, below))
 
     def discover(self, address: int) -> Region | None:
         region = self._find(address) if self._find else None
@@ -78,7 +79,7 @@ class RegionIndex:
     def pointed_to(self, address: int) -> list[Region]:
         """The regions that a pointer may mean: those that start there, or else that hold it."""
         holding = [region for region in self.regions if region.start <= address < region.end]
-        return [region for region in holding if region.start == address] or holding
+        return [region for region in holding if region.start + region.below == address] or holding
 
     def describe(self, address: int) -> str:
         """Where an address is, relative to the nearest region."""

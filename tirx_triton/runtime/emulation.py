@@ -91,13 +91,16 @@ class Emulation:
             if start % alignment:
                 self._copies.append(_Copy(start, end - start, _GPU_ALIGNMENT))
 
-    def place(self, name: str, address: int, size: int) -> int:
-        """Let kernels access a tensor argument. Returns where they will find it."""
+    def place(self, name: str, address: int, size: int, below: int = 0) -> int:
+        """Let kernels access a tensor argument. Returns where they will find it.
+
+        Negative strides put some of its bytes `below` its first element.
+        """
         for copy in self._copies:
             if copy.start <= address < copy.start + copy.size:
                 address += copy.address - copy.start
                 break
-        self._memory.add(name, address, size)
+        self._memory.add(name, address, size, below)
         return address
 
     def _find_live(self, address: int) -> Region | None:
@@ -124,6 +127,7 @@ class Emulation:
         cluster: Dim3 | None,
         shared_bytes: int,
         cooperative: bool,
+        dependent: bool = False,
     ) -> None:
         from tirx_triton.tracing import recording
 

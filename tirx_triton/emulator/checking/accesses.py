@@ -44,7 +44,7 @@ class Site(NamedTuple):
 
 def _merged(regions: list[Region]) -> list[tuple[int, int]]:
     ranges: list[tuple[int, int]] = []
-    for start, end, _ in sorted(regions):
+    for start, end, *_ in sorted(regions):
         if ranges and start < ranges[-1][1]:
             ranges[-1] = ranges[-1][0], max(end, ranges[-1][1])
         elif start < end:
