@@ -22,11 +22,11 @@ from tutorials.kernels import hopper_gemm
 from tutorials.kernels.bench import common
 
 EVENTS = 64  # between two readings of the clock
-TRIPS = 4  # only the last is reported, when the instruction cache is warm
+ITERATIONS = 4  # only the last is reported, when the instruction cache is warm
 KINDS = ("mark", "mark, 32-bit payload", "mark, 64-bit payload", "push or pop", "start or end")
 # How many dependent multiply-adds follow each event. With any, the events are in a real loop.
 SPACINGS = {"back to back": 0, "in a loop": 8}
-ALL_EVENTS = len(SPACINGS) * len(KINDS) * TRIPS * EVENTS
+ALL_EVENTS = len(SPACINGS) * len(KINDS) * ITERATIONS * EVENTS
 
 
 @T.inline
@@ -60,19 +60,19 @@ def two_events(kind, payload, x, spacing):
 
 @T.jit
 def event_chain(
-    out: T.Tensor((2,), "float32"), trips: T.int32, *, KIND: T.constexpr, SPACING: T.constexpr
+    out: T.Tensor((2,), "float32"), iterations: T.int32, *, KIND: T.constexpr, SPACING: T.constexpr
 ):
     T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=32))
     x = T.alloc_local((1,), "float32")
     x[0] = out[1]
-    for trip in T.serial(trips, unroll=False):
+    for iteration in T.serial(iterations, unroll=False):
         before: T.uint64 = T.cuda.clock64()
         if T.constexpr(SPACING):
             for _ in T.serial(EVENTS // 2, unroll=False):
-                two_events(KIND, trip, x, SPACING)
+                two_events(KIND, iteration, x, SPACING)
         else:
             for _ in T.unroll(EVENTS // 2):
-                two_events(KIND, trip, x, SPACING)
+                two_events(KIND, iteration, x, SPACING)
         out[0] = T.float32(T.cuda.clock64() - before)
     out[1] = x[0]
 
@@ -83,7 +83,7 @@ def cycles_per_event(iket: Any, spacing: int) -> list[float]:
     def cycles(kind: str, iket: Any) -> float:
         out = torch.zeros(2, device="cuda")
         function = event_chain.specialize(KIND=kind, SPACING=spacing)
-        tirx_triton.compile(function, iket=iket)(out, TRIPS)
+        tirx_triton.compile(function, iket=iket)(out, ITERATIONS)
         return out[0].item()
 
     plain = cycles(KINDS[0], False)

@@ -72,11 +72,11 @@ ROUND = 2**18
 
 
 def ask_the_optimiser(device: torch.device) -> None:
-    for length, is_widened in ((ROUND + 1, False), (ROUND, True)):
+    for length, is_vectorised in ((ROUND + 1, False), (ROUND, True)):
         a, b, out = vectors(length, device)
         stages = add.asm_for(a, b, out)
         print(f"\nWith {length} elements:\n{stages['remarks']}", end="")
-        assert ("ld.global.v4" in stages["ptx"]) == is_widened
+        assert ("ld.global.v4" in stages["ptx"]) == is_vectorised
         add(a, b, out)
         common.check(f"add of {length} elements", out, a + b)
 
@@ -109,7 +109,7 @@ def follow_the_store(device: torch.device) -> None:
 # Step 5: two dimensions.
 #
 # In a transpose, neighbours along x read neighbouring elements, but write a whole row apart. No
-# widening along x can merge those stores. So the optimiser gives each thread a square, which it
+# coarsening along x can merge those stores. So the optimiser gives each thread a square, which it
 # reads by rows and writes by columns.
 
 rows, columns = T.dynamic("rows", "int32"), T.dynamic("columns", "int32")
@@ -138,8 +138,8 @@ def transpose_plainly(device: torch.device) -> None:
 # Step 6: where the optimiser stops.
 #
 # The classic transpose passes each tile through shared memory, with a barrier between its loads and
-# its stores: see `transpose` in kernels/first.py. Threads that meet are never widened, so such a
-# kernel's layout is yours to choose. The next lessons are about those choices.
+# its stores: see `transpose` in kernels/first.py. Threads that synchronise are not coarsened, so
+# such a kernel's layout is yours to choose. The next lessons are about those choices.
 
 
 def transpose_through_shared_memory(device: torch.device) -> None:

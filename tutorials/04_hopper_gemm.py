@@ -158,7 +158,7 @@ def pipelining(device: torch.device) -> None:
 # Step 3: warp specialisation.
 #
 # Above, the thread that loads also multiplies, so each job waits for the other. Add a warp that
-# only loads. The two loops now meet nowhere but at the ring's barriers.
+# only loads. The two loops now synchronise only at the ring's barriers.
 
 
 @T.inline

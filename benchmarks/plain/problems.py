@@ -18,7 +18,7 @@ Size = Callable[[int], int]
 class Problem(NamedTuple):
     inputs: list[torch.Tensor]  # the kernel's arguments before its output
     reference: Callable[..., torch.Tensor]
-    threads_meet: bool = False
+    is_cooperative: bool = False
 
 
 def normal(dtype: torch.dtype, *shape: int) -> torch.Tensor:
@@ -101,7 +101,7 @@ def row_norm(size: Size) -> Problem:
     def normed(x: torch.Tensor) -> torch.Tensor:
         return (x * (x.float().square().mean(1, keepdim=True) + 1e-6).rsqrt()).to(BF16)
 
-    return Problem([normal(BF16, size(16384), size(4096))], normed, threads_meet=True)
+    return Problem([normal(BF16, size(16384), size(4096))], normed, is_cooperative=True)
 
 
 def column_sum(size: Size) -> Problem:
@@ -111,7 +111,7 @@ def column_sum(size: Size) -> Problem:
 def gemv(size: Size) -> Problem:
     k = size(4096)
     operands = [normal(BF16, size(16384), k), normal(BF16, k)]
-    return Problem(operands, lambda a, x: (a.float() * x).sum(1), threads_meet=True)
+    return Problem(operands, lambda a, x: (a.float() * x).sum(1), is_cooperative=True)
 
 
 def stencil(size: Size) -> Problem:
@@ -128,7 +128,7 @@ def max_pool(size: Size) -> Problem:
 
 def tiled_gemm(size: Size) -> Problem:
     m, n, k = size(1024), size(1024), size(1024)
-    return Problem([normal(F32, m, k), normal(F32, k, n)], lambda a, x: a @ x, threads_meet=True)
+    return Problem([normal(F32, m, k), normal(F32, k, n)], lambda a, x: a @ x, is_cooperative=True)
 
 
 PROBLEMS: dict[str, Callable[[Size], Problem]] = {

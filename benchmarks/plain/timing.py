@@ -3,7 +3,7 @@
     python -m benchmarks.plain [NAME ...]
 
 Each is timed at round sizes, and again with every extent one less, which breaks the facts that
-widening needs. First its result is checked: against PyTorch, and bit for bit against
+coarsening needs. First its result is checked: against PyTorch, and bit for bit against
 `optimize=False`. The kernels compile side by side, and then take turns on the GPU.
 """
 
@@ -29,7 +29,7 @@ Times = dict[str, float]  # in seconds, by side
 
 class Result(NamedTuple):
     name: str
-    threads_meet: bool
+    is_cooperative: bool
     round: Times
     odd: Times
     card: str
@@ -66,7 +66,7 @@ def prepare(name: str) -> Callable[[], Result]:
     sides[0]["torch"]()
     torch.cuda.empty_cache()
     card = torch.cuda.get_device_name()
-    return lambda: Result(name, whole.threads_meet, *map(common.time_sides, sides), card)
+    return lambda: Result(name, whole.is_cooperative, *map(common.time_sides, sides), card)
 
 
 def measure(names: list[str], everyone_ready: Any, turn: Any) -> list[Result]:
@@ -89,7 +89,7 @@ def report(results: list[Result]) -> None:
 
     rows = [
         [
-            result.name + " (threads meet)" * result.threads_meet,
+            result.name + " (cooperative)" * result.is_cooperative,
             *(f"{result.round[side] * 1e6:.1f}" for side in ("stock", "general", "ours", "torch")),
             *(f"{ratio:.2f}x" for ratio in ratios(result)),
         ]

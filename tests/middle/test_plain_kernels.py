@@ -21,7 +21,7 @@ def test_every_variant_gives_the_general_kernels_bits(name):
         stages = optimised.run(function, *problem.inputs, out)
         problems.assert_close(out, expected)
         kinds.append(optimised.kind(stages))
-        if len(kinds) == 1 and not problem.threads_meet:
+        if len(kinds) == 1 and not problem.is_cooperative:
             assert max(optimised.accesses(stages)) == 128
         # The general kernel divides; no variant does.
         divides = {op for op in harness.instructions(stages["ptx"]) if op[:5] in ("div.s", "rem.s")}

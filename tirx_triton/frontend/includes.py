@@ -31,7 +31,7 @@ def reads_files(program: ir.Program) -> bool:
     for kernel in program.kernels.values():
         if any(flag.startswith(_PATH_FLAGS) for flag in kernel.options.cuda_flags):
             return True
-        bodies = (function.body for function in (kernel, *kernel.helpers.values()))
+        bodies = (function.body for function in kernel.functions)
         for node in itertools.chain.from_iterable(map(ir.walk, bodies)):
             match node:
                 case ir.Const(value=str(text)) if _includes_own_file(text):

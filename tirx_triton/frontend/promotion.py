@@ -8,12 +8,13 @@ conversions out here lets every later stage take types at their word.
 from __future__ import annotations
 
 from tirx_triton import ir
+from tirx_triton.ir import ops
 from tirx_triton.ir.types import INT32
 
 _ARITHMETIC = frozenset(
     "add sub mul div mod min max lshift rshift bitwiseand bitwiseor bitwisexor bitwisenot".split()
 )
-_OBSERVERS = frozenset("eq ne lt le gt ge cast".split())
+_OBSERVERS = {*ops.COMPARISONS, "cast"}
 _IMPLICIT = {"implicit": True}
 _WRAPS = {"wraps": True}  # the product of two uint16 may overflow int32
 

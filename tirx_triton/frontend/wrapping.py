@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from tirx_triton.analysis.integers import Bounds, bounds_of
 from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, dtype_of, kind_of, op_of
 from tirx_triton.frontend.private import handle
 from tirx_triton.ir import types
@@ -20,26 +20,26 @@ _ADDRESSING = frozenset("ptr_byte_offset handle_add_byte_offset tvm_access_ptr".
 _SMALL = 2**26
 _LARGEST_STRIDE = 2**24  # a larger factor is taken for a hash's
 _DEEPEST_DIVISION = 3
-_UNKNOWN = (-math.inf, math.inf)
+_UNKNOWN = (-(2**128), 2**128)
 
 
 class _Estimate(NamedTuple):
-    low: float
-    high: float
+    low: int
+    high: int
     may_wrap: bool = False  # it is the result of arithmetic that may have overflowed
     is_data: bool = False  # it comes from memory or a hash, not from a thread's position
     weight: int = 1  # no constant that the simplifier could fold from it is larger
     divisions: int = 0  # by run-time values, one inside the other
 
 
-def _limits(dtype: str) -> tuple[float, float]:
+def _limits(dtype: str) -> Bounds:
     type = types.dtype(dtype)
     if not type.is_integer:
         return (0, 1) if type.kind is types.Kind.BOOL else _UNKNOWN
     return type.limits
 
 
-def _fits(low: float, high: float, dtype: str) -> bool:
+def _fits(low: int, high: int, dtype: str) -> bool:
     least, most = _limits(dtype)
     return least <= low and high <= most
 
@@ -48,34 +48,15 @@ def _is_power_of_two(node: Any) -> bool:
     return kind_of(node) == "IntImm" and node.value > 0 and int(node.value).bit_count() == 1
 
 
-def _interval(kind: str, a: _Estimate, b: _Estimate) -> tuple[float, float]:
-    if kind == "FloorMod" and b.low > 0:
-        return 0, b.high - 1
-    if kind == "BitwiseAnd" and max(a.low, b.low) >= 0:
-        return 0, min(each.high for each in (a, b) if each.low >= 0)
-    if not all(map(math.isfinite, (a.low, a.high, b.low, b.high))):
-        return _UNKNOWN
-    corners = list(itertools.product((a.low, a.high), (b.low, b.high)))
-    match kind:
-        case "Add":
-            values = [x + y for x, y in corners]
-        case "Sub":
-            values = [x - y for x, y in corners]
-        case "Mul":
-            values = [x * y for x, y in corners]
-        case "LShift" if b.low >= 0 and b.high < 64:
-            values = [x * 2**y for x, y in corners]
-        case "FloorDiv" | "Div" if b.low > 0:
-            values = [rounded(x / y) for x, y in corners for rounded in (math.floor, math.ceil)]
-        case "RShift" | "Mod":
-            values = [0, a.low, a.high]
-        case "Min" | "Max":
-            values = [a.low, a.high, b.low, b.high]
-        case "BitwiseOr" | "BitwiseXor" if min(a.low, b.low) >= 0:
-            values = [0, 2 * max(a.high, b.high)]
-        case _:
-            return _UNKNOWN
-    return min(values), max(values)
+def _interval(kind: str, first: _Estimate, second: _Estimate) -> Bounds:
+    a, b = (first.low, first.high), (second.low, second.high)
+    if kind in ("BitwiseOr", "BitwiseXor") and min(a[0], b[0]) >= 0:
+        return 0, 2 * max(a[1], b[1])
+    if kind == "BitwiseAnd" and a[0] >= 0 and not 0 <= b[0] <= b[1] < a[1]:
+        a, b = b, a  # the rule goes by the second
+    if kind in ("RShift", "Mod"):  # whatever the second is
+        return min(a[0], 0), max(a[1], 0)
+    return bounds_of(kind.lower(), a, b) or _UNKNOWN
 
 
 class Wrapping:
