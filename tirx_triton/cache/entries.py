@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-import sys
 from pathlib import Path
 from typing import TypeVar
 
@@ -20,12 +19,7 @@ _T = TypeVar("_T")
 
 
 def directory() -> Path:
-    if triton := sys.modules.get("triton"):
-        root = triton.knobs.cache.dir
-    else:  # the same, without the third of a second that importing Triton takes
-        home = os.environ.get("TRITON_HOME") or os.path.expanduser("~")
-        root = os.environ.get("TRITON_CACHE_DIR") or os.path.join(home, ".triton", "cache")
-    return Path(root, "tirx_triton")
+    return Path(knobs.cache_directory(), "tirx_triton")
 
 
 def key(kind: str, *parts: object) -> str:
