@@ -125,7 +125,7 @@ def test_each_refusal_comes_before_the_launch_and_is_not_final(driver, host, fau
     assert host.registrations.value == len(driver.launches) == 1
 
 
-def test_the_nvshmem_inside_tvm(driver):
+def test_the_nvshmem_inside_tvm(driver, monkeypatch):
     state, modules = ctypes.c_long.in_dll(driver.library, "mock_nvshmem_state"), []
 
     @tvm_ffi.register_global_func("runtime.nvshmem.cumodule_init")
@@ -135,6 +135,10 @@ def test_the_nvshmem_inside_tvm(driver):
 
     kernel = driver.know(tirx_triton.compile(GET))
     try:
+        with monkeypatch.context() as patch:
+            patch.setattr("tirx_triton.backend.nvshmem.host._STATE_VERSION", 2)
+            with pytest.raises(RuntimeError, match="only NVSHMEM 2 is supported, not 3"):
+                kernel(*WORDS[:2])
         with pytest.raises(RuntimeError, match="TVM's NVSHMEM did not register"):
             kernel(*WORDS[:2])
         kernel(*WORDS[:2])

@@ -18,7 +18,7 @@ from tirx_triton.errors import CompileError
 
 VERSION = tuple(int(part) for part in triton.__version__.split(".")[:2])
 _OLDEST, _NEWEST = (3, 6), (3, 9)
-_SUPPORTED = "Triton {}.{} to {}.{} is supported".format(*_OLDEST, *_NEWEST)
+SUPPORTED = "Triton {}.{} to {}.{} is supported".format(*_OLDEST, *_NEWEST)
 
 
 class Names:
@@ -41,7 +41,7 @@ class Names:
 
     def _owner(self) -> object:
         if not _OLDEST <= VERSION <= _NEWEST:
-            raise CompileError(f"{_SUPPORTED}, not {triton.__version__}")
+            raise CompileError(f"{SUPPORTED}, not {triton.__version__}")
         try:
             return pkgutil.resolve_name(self.path)
         except (ImportError, AttributeError) as error:
@@ -63,7 +63,7 @@ def using_objects() -> Iterator[None]:
 
 
 def _missing(name: str) -> CompileError:
-    return CompileError(f"{_SUPPORTED}, as released; this {triton.__version__} has no {name}")
+    return CompileError(f"{SUPPORTED}, as released; this {triton.__version__} has no {name}")
 
 
 # The compiler

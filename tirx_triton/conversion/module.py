@@ -96,7 +96,7 @@ def _support() -> dict[str, tuple[ast.stmt, str]]:
     used = sorted(private.PATHS.keys() & _names_in(ast.parse(text)))
     lookups = "".join(f'{name} = _from_pytorch("{private.PATHS[name]}")\n' for name in used)
     text = folder.joinpath("pytorch/private.py").read_text("utf-8") + lookups + text
-    text = text.replace("TRITON_SUPPORTED", triton_private._SUPPORTED)
+    text = text.replace("TRITON_SUPPORTED", triton_private.SUPPORTED)
     text = re.sub(r"\bAny\b", "object", text.replace("from typing import Any", ""))
     lines = _REMARK.sub("", text).split("\n")
     found: dict[str, tuple[ast.stmt, str]] = {}

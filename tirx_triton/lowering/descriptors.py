@@ -56,7 +56,8 @@ def _shared_descriptor(ctx: Context, call: ir.Call) -> None:
 
 
 def _ptx_type(name: str) -> str:
-    return element_name(name).replace("ue8m0", "e8m0")
+    # TIRx's encoder takes float8_e4m3fnuz for e4m3.
+    return element_name(name.replace("e4m3fnuz", "e4m3fn")).replace("ue8m0", "e8m0")
 
 
 @rule("cuda.tcgen05_encode_instr_descriptor", "cuda.tcgen05_encode_instr_descriptor_block_scaled")

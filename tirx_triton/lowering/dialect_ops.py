@@ -11,6 +11,7 @@ from tirx_triton.dialect import INSTRUCTIONS, tensormap_type
 from tirx_triton.dialect.instruction import Instruction
 from tirx_triton.dialect.op import Attribute
 from tirx_triton.dialect.tensormap import View
+from tirx_triton.errors import errors_at
 from tirx_triton.ir.types import TENSOR_MAP, TENSOR_MAP_ELEMENTS, tensor_map_data_type
 from tirx_triton.lowering.context import Context
 from tirx_triton.ttgir import Block, Value
@@ -123,8 +124,10 @@ def _option(names: Sequence[str], node: ir.Expr) -> str:
 def _map_type(encoding: ir.EncodeTensorMap | None) -> str:
     if encoding is None:
         return tensormap_type.UNKNOWN
+    with errors_at(encoding.loc):
+        data_type = tensor_map_data_type(encoding.dtype, encoding.force_cu_dtype)
     known = tensormap_type.TensorMapType(
-        TENSOR_MAP_ELEMENTS[tensor_map_data_type(encoding.dtype, encoding.force_cu_dtype)],
+        TENSOR_MAP_ELEMENTS[data_type],
         tuple(map(_known, encoding.box)),
         tuple(map(_known, encoding.element_strides)),
         _option(tensormap_type.SWIZZLES, encoding.swizzle),

@@ -41,7 +41,7 @@ def _moved(ctx: Context, pointer: ir.Expr, offset: ir.Expr) -> Value:
 
 def _ptx_type(node: ir.Expr) -> str:
     given = constant(node, "an element type")
-    name = registers.element_name(given)
+    name = registers.element_name(given).removeprefix("float8_")
     if name not in MATRIX_ELEMENTS or name == "e2m1":
         raise CompileError(f"mma has no element type {given!r}")
     return name

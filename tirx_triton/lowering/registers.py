@@ -12,8 +12,8 @@ from tirx_triton.ttgir import types as t
 def element_name(given: str) -> str:
     """PTX's name for a matrix's elements. TIRx takes that, its own, and the like of "fp16"."""
     name = given.removeprefix(".")
-    known = SPELLINGS.get(name.replace("fnuz", "fn").replace("fp", "float"))
-    return known.ptx if known and known.ptx else name.removeprefix("float8_")
+    known = SPELLINGS.get(name.replace("fp", "float"))
+    return known.ptx if known and known.ptx else name
 
 
 def register_for(ptx_type: str) -> str:
