@@ -218,14 +218,7 @@ class Autotuner(Specialising[_Tuning]):
             gpu = torch.cuda.get_device_properties(torch.cuda.current_device())
             device = f"{gpu.name} with {gpu.multi_processor_count} SMs"
         timer = getattr(self._do_bench, "__qualname__", self._do_bench is not None)
-        settings = (
-            self.configs,
-            tuning.values,
-            self._key,
-            key,
-            self._jit.settings,
-            timer,
-        )
+        settings = self.configs, tuning.values, self._key, key, self._jit.settings, timer
         return entries.key("tuning", tuning.identity, device, *settings)
 
     def _fingerprint(self, tuning: _Tuning, index: int) -> str | None:

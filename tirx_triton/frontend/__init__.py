@@ -8,11 +8,14 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from tirx_triton import ir
 from tirx_triton.frontend.distributions import is_standalone, package_of, unreadable
 from tirx_triton.frontend.pipelines import DEFAULT
-from tirx_triton.frontend.reader import Reader
+
+if TYPE_CHECKING:
+    from tirx_triton.frontend.reader import Reader
 
 
 def reader_for(source: object) -> type[Reader]:

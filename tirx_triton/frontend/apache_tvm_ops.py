@@ -101,22 +101,13 @@ def guarded_load(call: ir.Call) -> ir.Stmt:
     )
 
 
-def _launch(call: ir.Call) -> ir.Expr:
-    """A launch is described by its tags alone."""
-    return replace(call, attrs={**call.attrs, "launch_fields": ()})
-
-
-def _byte_offset(call: ir.Call) -> ir.Expr:
-    """A third argument repeats the type of the result."""
-    return replace(call, args=call.args[:2])
-
-
 _REWRITES: dict[str, Callable[[ir.Call], ir.Expr]] = {
     **dict.fromkeys(_POSITIONAL_ATTRIBUTES, _with_attributes),
-    "call_ffi_kernel": _launch,
+    # A launch is described by its tags alone.
+    "call_ffi_kernel": lambda call: replace(call, attrs={**call.attrs, "launch_fields": ()}),
     "cuda.func_call": apache_tvm_helpers.without_cpp,
     "cuda.ldg": _scalar_load,
-    "ptr_byte_offset": _byte_offset,
+    "ptr_byte_offset": lambda call: replace(call, args=call.args[:2]),  # the third is its type
 }
 
 

@@ -226,12 +226,8 @@ class Reader(abc.ABC):
     # Types and variables
 
     def type(self, node: Any) -> Type:
-        name = getattr(node, "dtype", None)
-        if isinstance(name, str):
-            found = self._types.get(name)
-            if found is None:
-                found = self._types[name] = types.dtype(plain(name))
-            return found
+        if isinstance(name := getattr(node, "dtype", None), str):
+            return self._types.get(name) or self._types.setdefault(name, types.dtype(plain(name)))
         match kind_of(node):
             case "PtrType" | "PointerType":
                 pointee = self.type(node.element_type)
@@ -284,7 +280,7 @@ class Reader(abc.ABC):
         if handler is None:
             if kind not in OPERATORS:
                 raise CompileError(f"TIRx's {kind} node cannot be lowered here")
-            op, fields = self.operator_name(kind), OPERATORS[kind]
+            op, fields = kind.lower(), OPERATORS[kind]
 
             def handler(node: Any) -> ir.Expr:
                 args = tuple([self.expr(getattr(node, field)) for field in fields])
@@ -293,9 +289,6 @@ class Reader(abc.ABC):
 
         self._handlers[type(node)] = handler
         return handler
-
-    def operator_name(self, kind: str) -> str:
-        return kind.lower()
 
     def _descend(self) -> None:
         self._depth += 1
@@ -328,8 +321,7 @@ class Reader(abc.ABC):
 
     # Expressions
 
-    def expr_Var(self, node: Any) -> ir.Expr:
-        return self._vars.get(handle(node)) or self.define(node)
+    expr_Var = define
 
     def expr_IntImm(self, node: Any) -> ir.Expr:
         return ir.Const(self.type(node.ty), int(node.value))

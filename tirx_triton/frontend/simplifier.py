@@ -15,6 +15,8 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
+from tvm_ffi import structural_mutate
+
 from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, dtype_of, kind_of, op_of
 from tirx_triton.frontend.private import handle
 from tirx_triton.frontend.wrapping import RING, Wrapping
@@ -51,8 +53,6 @@ def shield_for(vocabulary: Vocabulary) -> type:
 
 class _Shielding:
     def __init__(self, vocabulary: Vocabulary, function: Any) -> None:
-        from tvm_ffi import structural_mutate
-
         self._vocabulary = vocabulary
         self._op = vocabulary.register_op(f"tirx.{OPAQUE}")
         self._wrapping = Wrapping(vocabulary, function)

@@ -6,6 +6,8 @@ import math
 from collections import defaultdict
 from typing import Any, NamedTuple
 
+from tvm_ffi import WalkResult, structural_walk
+
 from tirx_triton.analysis.integers import Bounds, bounds_of
 from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, dtype_of, kind_of, op_of
 from tirx_triton.frontend.private import handle
@@ -61,8 +63,6 @@ def _interval(kind: str, first: _Estimate, second: _Estimate) -> Bounds:
 
 class Wrapping:
     def __init__(self, vocabulary: Vocabulary, function: Any) -> None:
-        from tvm_ffi import WalkResult, structural_walk
-
         self._vocabulary = vocabulary
         self._estimates: dict[int, _Estimate] = {}
         self._values: dict[int, Any] = {}  # of bound variables

@@ -6,7 +6,7 @@ import os
 import re
 import shlex
 import subprocess
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 from tirx_triton import _core
@@ -19,15 +19,13 @@ from tirx_triton.tracing.records import HOOK
 _PARAM = ("name", "kind", "dtype", "rank", "alignment", "compact", "writes")
 _INSTRUCTION = ("op", "type", "out", "inputs", "texts", "where")
 _KERNEL = ("name", "param_bytes", "block", "cluster", "static_shared_bytes", "max_shared_bytes")
-_PLAIN = re.compile(rb"[\w !#-&(-/:->@\[\]^{-~']")
+_NOT_PLAIN = re.compile(rb"[^\w !#-&(-/:->@\[\]^{-~']")
 _BYTES_PER_LINE = 32
 
 
 def _string(data: bytes) -> str:
-    characters = (bytes([byte]) for byte in data)
-    return (
-        '"' + "".join(c.decode() if _PLAIN.match(c) else f"\\{c[0]:03o}" for c in characters) + '"'
-    )
+    escaped = _NOT_PLAIN.sub(lambda match: b"\\%03o" % ord(match[0]), data)
+    return f'"{escaped.decode()}"'
 
 
 def _literal(value: object) -> str:
@@ -43,10 +41,8 @@ def _literal(value: object) -> str:
 
 
 def _records(records: list[Any], members: tuple[str, ...]) -> str:
-    def record(values: Mapping[str, object]) -> str:
-        return _literal([values[member] for member in members])
-
-    return "{" + "".join(f"\n        {record(values)}," for values in records) + "}"
+    rows = (_literal([record[member] for member in members]) for record in records)
+    return "{" + "".join(f"\n        {row}," for row in rows) + "}"
 
 
 def _cubins(artifact: Artifact) -> Iterator[str]:

@@ -20,6 +20,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tvm_ffi import structural_visit
+
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend.nodes import Span, kind_of, op_of, plain
 from tirx_triton.frontend.private import handle
@@ -177,8 +179,6 @@ class _Finder:
     """Finds the largest expressions of each statement that were written before it."""
 
     def __init__(self, body: Body) -> None:
-        from tvm_ffi import structural_visit
-
         self._body = body
         self.found: dict[tuple[int, bool], _Early] = {}
         self._seen: dict[Step, dict[Span, set[int]]] = defaultdict(lambda: defaultdict(set))

@@ -141,9 +141,7 @@ class _Widener:
             return node
         dtype = dtype.replace(_SINGLE, _DOUBLE)
         match kind := kind_of(node):
-            case "FloatImm":
-                return vocabulary.make(kind, dtype, node.value)
-            case "Cast":
+            case "FloatImm" | "Cast":
                 return vocabulary.make(kind, dtype, node.value)
             case "Broadcast":
                 return vocabulary.make(kind, self._double(node.value), node.lanes)

@@ -21,7 +21,7 @@ from typing import NamedTuple
 from tirx_triton.errors import CompileError
 from tirx_triton.frontend.python.callees import Callee, Callees
 from tirx_triton.frontend.python.emitted import Emitted
-from tirx_triton.frontend.python.source import is_call_of, is_parsed, span_of
+from tirx_triton.frontend.python.source import is_call_of, is_parsed, leaves, span_of
 from tirx_triton.frontend.python.steps import Body
 
 _ADDS = frozenset("append appendleft extend insert add update clear sort reverse rotate".split())
@@ -42,9 +42,7 @@ class _Frame:
     number: str
     outer: _Frame | None = None  # whose names a nested function sees
     aliases: dict[str, _Path] = field(default_factory=dict)  # names that stand for another's object
-    routes: dict[str, frozenset[_Path]] = field(
-        default_factory=dict
-    )  # the aliases on the way there
+    routes: dict[str, frozenset[_Path]] = field(default_factory=dict)  # the aliases on the way
     own: set[str] = field(default_factory=set)
     returns: list[_State] = field(default_factory=list)
     guards: list[ast.expr] = field(default_factory=list)  # of plain Python's `if` statements
@@ -75,10 +73,10 @@ def check(body: Body) -> None:
 
 def _joined(states: Iterable[_State | None]) -> _State | None:
     """None is the state of code that is not reached."""
-    reached = [state for state in states if state is not None]
-    joined = dict(reached[0]) if reached else None
+    if not (reached := [state for state in states if state is not None]):
+        return None
+    joined = dict(reached[0])
     for state in reached[1:]:
-        assert joined is not None
         for path, values in state.items():
             joined[path] = joined.get(path, values) | values
     return joined
@@ -381,7 +379,7 @@ class _Flow:
         source = self._path(value) if is_whole and value is not None else None
         held = value.elts if is_whole and isinstance(value, ast.Tuple | ast.List) else []
         copies, route = self._copies(held, frame), self._route(value) if value else frozenset()
-        for target in (leaf for each in targets for leaf in _leaves(each)):
+        for target in (leaf for each in targets for leaf in leaves(each)):
             if (path := self._assign_to(target, node)) is None:
                 continue
             self._state[path] = self._state.get(path, frozenset()) | copies
@@ -504,14 +502,6 @@ class _Flow:
         else:
             cure = "choose by a variable, such as `stage: T.int32 = 0`"
         return CompileError(f"`{text}` is bound anew {fault}; {cure}", location)
-
-
-def _leaves(target: ast.expr) -> list[ast.expr]:
-    if isinstance(target, ast.Starred):
-        return _leaves(target.value)
-    if isinstance(target, ast.Tuple | ast.List):
-        return [leaf for each in target.elts for leaf in _leaves(each)]
-    return [target]
 
 
 def _asks_if_set(test: ast.AST) -> bool:

@@ -46,7 +46,8 @@ class File:
     def __init__(self, name: str, text: str) -> None:
         self.name, self._text = name, text
         self.has_parsed_functions = _HAS_PARSED.search(text) is not None
-        self._places: dict[Span, Place | None] = {}
+        # The place of the smallest node that holds a span.
+        self.place = functools.cache(lambda span: self._search(self.tree, span, None))
 
     @functools.cached_property
     def tree(self) -> ast.Module:
@@ -55,14 +56,7 @@ class File:
         except (SyntaxError, ValueError):  # it is no longer what TIRx read
             return ast.Module([], [])
 
-    def place(self, span: Span) -> Place | None:
-        """Of the smallest node that holds `span`."""
-        if span not in self._places:
-            self._places[span] = self._search(self.tree, span, None)
-        return self._places[span]
-
     def _search(self, root: ast.AST, span: Span, found: Place | None) -> Place | None:
-        line = span.start[0]
         is_in_body = isinstance(root, ast.FunctionDef) and root.body[0].lineno < span.start[0]
         for node in ast.iter_child_nodes(root):
             if getattr(node, "end_lineno", span.end[0]) < span.end[0]:
@@ -72,9 +66,7 @@ class File:
             if not isinstance(node, ast.expr | ast.stmt):  # such as a keyword, which has no value
                 if (inner := self._search(node, span, found)) is not found:
                     return inner
-            elif node.lineno <= line <= (node.end_lineno or 0) and span_of(node, self.name).holds(
-                span
-            ):
+            elif node.lineno <= span.start[0] and span_of(node, self.name).holds(span):
                 statement = node if isinstance(node, ast.stmt) or not found else found.statement
                 function = found.function if found else None
                 if isinstance(node, ast.FunctionDef | ast.Lambda):
@@ -84,9 +76,7 @@ class File:
         return found
 
 
-@functools.lru_cache(maxsize=64)
-def _file(name: str, text: str) -> File:
-    return File(name, text)
+_file = functools.lru_cache(maxsize=64)(File)
 
 
 class Files(dict[str, File]):
@@ -100,3 +90,12 @@ class Files(dict[str, File]):
         file = self[span.file]
         place = file.place(span) if file.has_parsed_functions else None
         return place if place and is_parsed(place.function) else None
+
+
+def leaves(target: ast.expr) -> list[ast.expr]:
+    """What an assignment's target unpacks into."""
+    if isinstance(target, ast.Starred):
+        return leaves(target.value)
+    if isinstance(target, ast.Tuple | ast.List):
+        return [leaf for each in target.elts for leaf in leaves(each)]
+    return [target]

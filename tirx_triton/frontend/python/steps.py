@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from tvm_ffi import structural_mutate, structural_walk
+
 from tirx_triton.frontend.nodes import Span, Vocabulary, kind_of, op_of, plain
 from tirx_triton.frontend.private import field_names, handle
 from tirx_triton.frontend.python.source import Files, Place
@@ -100,8 +102,6 @@ class Body:
 
     def find(self, root: Any, kinds: str) -> list[Any]:
         """The nodes of these kinds under `root`, each as often as it stands there."""
-        from tvm_ffi import structural_walk
-
         found: list[Any] = []
         structural_walk(root, (self.vocabulary[kinds], found.append))
         return found
@@ -185,8 +185,6 @@ class Body:
         self, before: Mapping[Step, Sequence[Any]], changed: Mapping[Step, Callable[[Any], Any]]
     ) -> Body:
         """With statements put `before` some steps, and the statements of others `changed`."""
-        from tvm_ffi import structural_mutate
-
         if not before and not changed:
             return self
         occurrences: dict[int, list[Step]] = defaultdict(list)
@@ -214,7 +212,6 @@ class Body:
 
     def substituted(self, root: Any, values: Mapping[int, Any]) -> Any:
         """`root` with the expressions of these handles replaced, but not in inner statements."""
-        from tvm_ffi import structural_mutate
 
         def statement(node: Any, mutator: Any) -> Any:
             return mutator.default_mutate(node) if node.same_as(root) else node

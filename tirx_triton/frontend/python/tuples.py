@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from tirx_triton.frontend.private import handle
+from tirx_triton.frontend.python.source import leaves
 from tirx_triton.frontend.python.steps import Body, Step, effects_of
 from tirx_triton.ir import ops
 
@@ -48,10 +49,6 @@ def _depends_on_order(body: Body, group: list[Step]) -> bool:
     )
 
 
-def _count(target: ast.expr) -> int:
-    return sum(map(_count, target.elts)) if isinstance(target, ast.Tuple | ast.List) else 1
-
-
 def _assignments(body: Body) -> Iterator[list[Step]]:
     """The stores and bindings of each assignment that has several targets."""
 
@@ -64,6 +61,6 @@ def _assignments(body: Body) -> Iterator[list[Step]]:
 
     steps = (step for step in body.steps if step.kind == "Bind" or step.kind.endswith("Store"))
     for found, run in itertools.groupby(steps, source):
-        count = sum(map(_count, found[1].targets)) if found else 1
+        count = sum(len(leaves(target)) for target in found[1].targets) if found else 1
         while count > 1 and (group := list(itertools.islice(run, count))):
             yield group
