@@ -102,8 +102,9 @@ def unknown_to_autograd(arguments: Sequence[Any]) -> tuple[Any, ...]:
 def _as_tensor(argument: Any) -> Any:
     """Its elements, or None if it has no memory, which a call refuses."""
     import torch
+    from torch.utils.dlpack import from_dlpack
 
-    tensor = argument.data if isinstance(argument, torch.Tensor) else torch.from_dlpack(argument)
+    tensor = argument.data if isinstance(argument, torch.Tensor) else from_dlpack(argument)
     if interop.storage_fault(tensor):
         return None
     # Some narrow types have no copy kernel.

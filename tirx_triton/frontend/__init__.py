@@ -4,8 +4,6 @@ Two TIRx distributions in one process abort it, so a reader is imported only onc
 its distribution has arrived.
 """
 
-from __future__ import annotations
-
 import importlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
     from tirx_triton.frontend.reader import Reader
 
 
-def reader_for(source: object) -> type[Reader]:
+def reader_for(source: object) -> "type[Reader]":
     """The reader for the distribution that `source` belongs to."""
     package = package_of(source)
     name = "standalone" if is_standalone(package) else "apache_tvm"
