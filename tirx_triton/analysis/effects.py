@@ -107,7 +107,8 @@ class _Tracer:
         self._hidden_writes = False
 
     def trace(self, function: ir.Function) -> Effects:
-        self._block(function.body)
+        for node in ir.statements(function.body):
+            self._statement(node)
         positions = {p: i for i, p in enumerate(function.params) if p.type.is_address}
         hidden = self._hidden_writes or self._provenance.any_is_foreign(self._targets)
         effects = Effects(hidden_writes=hidden)
@@ -139,41 +140,34 @@ class _Tracer:
             pending += new
         return reached
 
-    def _block(self, block: ir.Block) -> None:
-        for node in block:
-            match node:
-                case ir.Store():
-                    self._store(node.tensor, node.index, self._sources(node.value), node.value)
-                case ir.Ptx():
-                    self._ptx(node)
-                case ir.Bind():
-                    self._bind(node.var, node.value)
-                case ir.Evaluate():
-                    self._sources(node.value)
-                case ir.If():
-                    self._sources(node.condition)
-                    self._block(node.then)
-                    self._block(node.otherwise)
-                case ir.For():
-                    self._holds[node.var] |= self._all([node.begin, node.end, node.step])
-                    self._block(node.body)
-                case ir.While():
-                    self._sources(node.condition)
-                    self._block(node.body)
-                case ir.Assert():
-                    self._of_ops.add(Effect.ACTS)
-                    self._sources(node.condition)
-                case ir.Allocate() if node.tensor.scope == "global":
-                    self._holds[node.tensor].add(_PRIVATE)
-                case ir.Return() if node.value is not None:
-                    self._escaped |= self._sources(node.value)
-                case ir.EncodeTensorMap():
-                    data = self._sources(node.data)
-                    for descriptor in self._sources(node.descriptor) - {_PRIVATE}:
-                        self._holds[descriptor] |= data
-                case ir.Launch():
-                    kernel = self._analysis.program.kernels[node.kernel]
-                    self._enter(self._analysis.of(kernel, kernel), node.args)
+    def _statement(self, node: ir.Stmt) -> None:
+        match node:
+            case ir.Store():
+                self._store(node.tensor, node.index, self._sources(node.value), node.value)
+            case ir.Ptx():
+                self._ptx(node)
+            case ir.Bind():
+                self._bind(node.var, node.value)
+            case ir.Evaluate():
+                self._sources(node.value)
+            case ir.If() | ir.While():
+                self._sources(node.condition)
+            case ir.For():
+                self._holds[node.var] |= self._all([node.begin, node.end, node.step])
+            case ir.Assert():
+                self._of_ops.add(Effect.ACTS)
+                self._sources(node.condition)
+            case ir.Allocate() if node.tensor.scope == "global":
+                self._holds[node.tensor].add(_PRIVATE)
+            case ir.Return() if node.value is not None:
+                self._escaped |= self._sources(node.value)
+            case ir.EncodeTensorMap():
+                data = self._sources(node.data)
+                for descriptor in self._sources(node.descriptor) - {_PRIVATE}:
+                    self._holds[descriptor] |= data
+            case ir.Launch():
+                kernel = self._analysis.program.kernels[node.kernel]
+                self._enter(self._analysis.of(kernel, kernel), node.args)
 
     def _bind(self, var: ir.Var, value: ir.Expr) -> None:
         is_view = isinstance(var, ir.Tensor) and isinstance(value, ir.Tensor)

@@ -19,13 +19,13 @@ ADDRESS = Operand(t.I32, t.GENERIC)  # in shared memory, or a pointer
 MASK = Operand(t.I16, t.I32, optional=True)
 CACHE_POLICY = Operand(t.I64, optional=True)
 # `previous` holds what the results stay where the predicate is false.
-GUARD = schema(
+_GUARD = schema(
     predicate=Operand(t.I1, optional=True),
     previous=Operand(*B32, *B64, optional=True, variadic=True),
 )
 # `ptx` is the text from TIRx's table, in which `$n` counts the results and then the operands.
 # `offsets` holds the constant that the text adds to each operand, if any is not 0.
-TEXT = schema(ptx=str, clobbers_memory=bool, offsets=tuple)
+_TEXT = schema(ptx=str, clobbers_memory=bool, offsets=tuple)
 
 
 def ptx_isa(section: str) -> str:
@@ -44,6 +44,11 @@ class Instruction(VerifiedOp):
     """Operands have the names that TIRx's table gives them. Several results form a struct."""
 
     OPCODES: ClassVar[str]  # a pattern for the start of the opcodes that the op stands for
+
+    def __init_subclass__(cls) -> None:
+        """Every instruction may be guarded, and has its text."""
+        cls.OPERANDS = {**cls.OPERANDS, **_GUARD}
+        cls.ATTRIBUTES = {**_TEXT, **cls.ATTRIBUTES}
 
     def lower(self, b: Builder) -> Value | None:
         previous = self.groups.get("previous", ())

@@ -7,9 +7,9 @@ from bisect import bisect_left
 from collections import defaultdict
 from typing import NamedTuple
 
-from tirx_triton.dialect.flow import Flow
-from tirx_triton.ttgir import Func, Op, Value
+from tirx_triton.ttgir import Block, Func, Op, Value
 from tirx_triton.ttgir import types as t
+from tirx_triton.ttgir.dominators import Dominators
 
 _BYTES = re.compile(r"!llvm\.array<(\d+) x i8>")
 
@@ -22,6 +22,18 @@ def element_size(offset: Op) -> int:
     return 8 if t.is_pointer(element) else t.lanes(element) * t.bits(element) // 8
 
 
+def _loops(blocks: list[Block]) -> list[tuple[range, ...]]:
+    """Those around each block, by number. Only a branch that closes a loop goes backwards."""
+    numbers = {block: number for number, block in enumerate(blocks)}
+    branches = ((numbers[to], numbers[each]) for each in blocks for to in each.ops[-1].successors)
+    ends = {target: source for target, source in branches if target <= source}
+    found: list[tuple[range, ...]] = [()]
+    for number in range(len(blocks)):
+        begun = (range(number, ends[number] + 1),) if number in ends else ()
+        found.append(tuple(loop for loop in found[-1] if number in loop) + begun)
+    return found[1:]
+
+
 class _Access(NamedTuple):
     position: int  # among the uses of its tensor
     block: int
@@ -32,7 +44,11 @@ class Locals:
     """Follows the local tensors that are only loaded from, and stored to at constant indices."""
 
     def __init__(self, function: Func) -> None:
-        self.flow = Flow(function)
+        self._blocks, self.loops = function.blocks, _loops(function.blocks)
+        self._dominators = Dominators(function.blocks[0])
+        for block in function.blocks:
+            for successor in block.ops[-1].successors:
+                self._dominators.branch(block, successor)
         # Each pointer into a local tensor, and each value loaded from one -> that tensor.
         pointers = {op.result: op.result for op in function.prologue if op.name == "llvm.alloca"}
         self._tensors: dict[Value | None, Value | None] = {}
@@ -90,10 +106,10 @@ class Locals:
         if len(stores) == 1:
             return True  # or nothing has been stored, and the load may give anything
         store = stores[index]
-        if not self.flow.dominates(store.block, load.block):
+        if not self._dominators.dominates(self._blocks[store.block], self._blocks[load.block]):
             return False
         if index + 1 == len(stores):
             return True
         following = stores[index + 1].block
-        loops = self.flow.loops[load.block]
+        loops = self.loops[load.block]
         return not any(following in loop and store.block not in loop for loop in loops)

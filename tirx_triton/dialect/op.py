@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 from tirx_triton.errors import CompileError
 from tirx_triton.ttgir import Builder, Op, Value
 
 Attribute = bool | int | str | tuple[int, ...]
 Operands = Mapping[str, Value | Sequence[Value]]
-_Entry = TypeVar("_Entry")
 
 
-def schema(**entries: _Entry) -> Mapping[str, _Entry]:
+def schema(**entries: Any) -> Mapping[str, Any]:
     """The operands or the attributes of an op, by name."""
     return entries
 

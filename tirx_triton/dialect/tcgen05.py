@@ -7,17 +7,7 @@ from collections import Counter, defaultdict
 
 from tirx_triton.dialect import mma_formats
 from tirx_triton.dialect.descriptors import InstructionDescriptor
-from tirx_triton.dialect.instruction import (
-    ADDRESS,
-    B32,
-    B64,
-    GUARD,
-    MASK,
-    TEXT,
-    WORD,
-    Instruction,
-    ptx_isa,
-)
+from tirx_triton.dialect.instruction import ADDRESS, B32, B64, MASK, WORD, Instruction, ptx_isa
 from tirx_triton.dialect.op import Operand, schema
 from tirx_triton.dialect.surroundings import Surroundings
 from tirx_triton.errors import CompileError
@@ -37,8 +27,7 @@ def _first_grouped(kernel: Surroundings) -> Tcgen05:
 
 
 class Tcgen05(Instruction):
-    OPERANDS = GUARD
-    ATTRIBUTES = schema(cta_group=int, **TEXT)
+    ATTRIBUTES = schema(cta_group=int)
 
     def verify(self, kernel: Surroundings) -> None:
         module = kernel.module
@@ -88,7 +77,7 @@ class _Management(Tcgen05):
 class Alloc(_Management):
     NAME = "tirx.tcgen05.alloc"
     OPCODES = r"tcgen05\.alloc"
-    OPERANDS = schema(dst=ADDRESS, ncols=WORD, **GUARD)
+    OPERANDS = schema(dst=ADDRESS, ncols=WORD)
 
     def verify(self, kernel: Surroundings) -> None:
         super().verify(kernel)
@@ -104,7 +93,7 @@ class Alloc(_Management):
 class Dealloc(_Management):
     NAME = "tirx.tcgen05.dealloc"
     OPCODES = r"tcgen05\.dealloc"
-    OPERANDS = schema(taddr=WORD, ncols=WORD, **GUARD)
+    OPERANDS = schema(taddr=WORD, ncols=WORD)
 
 
 class Relinquish(_Management):
@@ -173,7 +162,6 @@ class Mma(Tcgen05):
         enable_input_d=Operand(t.I1),
         **dict.fromkeys(_IN_TENSOR_MEMORY, Operand(t.I32, optional=True)),
         **dict.fromkeys(_DESCRIPTORS, Operand(t.I64, optional=True)),
-        **GUARD,
     )
     ATTRIBUTES = schema(
         kind=str, sparse=bool, weight_stationary=bool, scale_vector=str, **Tcgen05.ATTRIBUTES
@@ -206,14 +194,14 @@ class Copy(Tcgen05):
 
     NAME = "tirx.tcgen05.cp"
     OPCODES = r"tcgen05\.cp"
-    OPERANDS = schema(taddr=WORD, s_desc=Operand(*B64), **GUARD)
+    OPERANDS = schema(taddr=WORD, s_desc=Operand(*B64))
     ATTRIBUTES = schema(shape=str, **Tcgen05.ATTRIBUTES)
 
 
 class Shift(Tcgen05):
     NAME = "tirx.tcgen05.shift"
     OPCODES = r"tcgen05\.shift"
-    OPERANDS = schema(taddr=WORD, **GUARD)
+    OPERANDS = schema(taddr=WORD)
 
     def verify(self, kernel: Surroundings) -> None:
         super().verify(kernel)
@@ -225,7 +213,7 @@ class Shift(Tcgen05):
 
 
 class _RegisterTransfer(Tcgen05):
-    ATTRIBUTES = schema(shape=str, repeat=int, **TEXT)
+    ATTRIBUTES = schema(shape=str, repeat=int)
 
     def verify(self, kernel: Surroundings) -> None:
         super().verify(kernel)
@@ -242,13 +230,13 @@ class _RegisterTransfer(Tcgen05):
 class Load(_RegisterTransfer):
     NAME = "tirx.tcgen05.ld"
     OPCODES = r"tcgen05\.ld"
-    OPERANDS = schema(taddr=WORD, **GUARD)
+    OPERANDS = schema(taddr=WORD)
 
 
 class Store(_RegisterTransfer):
     NAME = "tirx.tcgen05.st"
     OPCODES = r"tcgen05\.st"
-    OPERANDS = schema(taddr=WORD, r=_REGISTERS, **GUARD)
+    OPERANDS = schema(taddr=WORD, r=_REGISTERS)
 
 
 class Wait(Tcgen05):
@@ -264,7 +252,7 @@ class Fence(Tcgen05):
 class Commit(Tcgen05):
     NAME = "tirx.tcgen05.commit"
     OPCODES = r"tcgen05\.commit"
-    OPERANDS = schema(mbar=ADDRESS, mask=MASK, cta_mask=MASK, **GUARD)
+    OPERANDS = schema(mbar=ADDRESS, mask=MASK, cta_mask=MASK)
 
     def verify(self, kernel: Surroundings) -> None:
         super().verify(kernel)

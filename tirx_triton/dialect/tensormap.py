@@ -12,9 +12,7 @@ from tirx_triton.dialect.instruction import (
     B32,
     B64,
     CACHE_POLICY,
-    GUARD,
     MASK,
-    TEXT,
     WORD,
     Instruction,
     ptx_isa,
@@ -41,7 +39,6 @@ _BOX = schema(
     tensor_size=_SOME_BITS,
     lower_stride=_SOME_BITS,
     upper_stride=_SOME_BITS,
-    **GUARD,
 )
 _TILE_ALIGNMENT = 128
 _BOX_ALIGNMENT = 16
@@ -97,7 +94,7 @@ class MapInstruction(Instruction):
 class BoxAccess(MapInstruction):
     """Touches the box of a tensor at some coordinates."""
 
-    ATTRIBUTES = schema(rank=int, mode=str, cta_group=int, reduction=str, **TEXT)
+    ATTRIBUTES = schema(rank=int, mode=str, cta_group=int, reduction=str)
 
     @property
     def mode(self) -> str:
@@ -227,8 +224,7 @@ class PrefetchDescriptor(MapInstruction):
 
     NAME = "tirx.tensormap.prefetch_descriptor"
     OPCODES = r"prefetch\..*tensormap"
-    OPERANDS = schema(addr=MAP, **GUARD)
-    ATTRIBUTES = TEXT
+    OPERANDS = schema(addr=MAP)
 
 
 class MapWrite(MapInstruction):
@@ -245,8 +241,8 @@ class MapWrite(MapInstruction):
 class Replace(MapWrite):
     NAME = "tirx.tensormap.replace"
     OPCODES = r"tensormap\.replace"
-    OPERANDS = schema(addr=MAP, new_val=Operand(*B32, *B64, optional=True), **GUARD)
-    ATTRIBUTES = schema(field=str, **TEXT)
+    OPERANDS = schema(addr=MAP, new_val=Operand(*B32, *B64, optional=True))
+    ATTRIBUTES = schema(field=str)
 
     def verify(self, kernel: Surroundings) -> None:
         super().verify(kernel)
@@ -264,8 +260,7 @@ class CopyAndFence(MapWrite):
 
     NAME = "tirx.tensormap.copy_and_fence"
     OPCODES = r"tensormap\.cp_fenceproxy"
-    OPERANDS = schema(dst_mem=MAP, src_mem=MAP, **GUARD)
-    ATTRIBUTES = TEXT
+    OPERANDS = schema(dst_mem=MAP, src_mem=MAP)
 
 
 class Fence(MapInstruction):
@@ -273,5 +268,4 @@ class Fence(MapInstruction):
 
     NAME = "tirx.tensormap.fence"
     OPCODES = r"fence\.proxy\.tensormap"
-    OPERANDS = schema(addr=Operand(tensormap_type.PREFIX, optional=True), **GUARD)
-    ATTRIBUTES = TEXT
+    OPERANDS = schema(addr=Operand(tensormap_type.PREFIX, optional=True))

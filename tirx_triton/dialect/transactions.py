@@ -7,16 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from tirx_triton.analysis.integers import Sum
-from tirx_triton.dialect.instruction import (
-    ADDRESS,
-    CACHE_POLICY,
-    GUARD,
-    MASK,
-    TEXT,
-    WORD,
-    Instruction,
-    ptx_isa,
-)
+from tirx_triton.dialect.instruction import ADDRESS, CACHE_POLICY, MASK, WORD, Instruction, ptx_isa
 from tirx_triton.dialect.op import Operand, schema
 from tirx_triton.dialect.surroundings import Surroundings
 from tirx_triton.dialect.values import array_of
@@ -48,8 +39,7 @@ class ExpectTx(Transaction):
     BARRIER = "addr"
     # The table says `count` in the forms that return the barrier's state.
     _BYTES = Operand(t.I32, optional=True)
-    OPERANDS = schema(addr=ADDRESS, tx_count=_BYTES, count=_BYTES, cta_mask=MASK, **GUARD)
-    ATTRIBUTES = TEXT
+    OPERANDS = schema(addr=ADDRESS, tx_count=_BYTES, count=_BYTES, cta_mask=MASK)
 
     def size(self, kernel: Surroundings) -> int | None:
         return self.constant(kernel, "count" if "count" in self.groups else "tx_count")
@@ -84,9 +74,7 @@ class BulkCopy(Transaction):
         mbar=WORD,
         cta_mask=MASK,
         cache_policy=CACHE_POLICY,
-        **GUARD,
     )
-    ATTRIBUTES = TEXT
 
     def size(self, kernel: Surroundings) -> int | None:
         return self.constant(kernel, "size")

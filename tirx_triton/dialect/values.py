@@ -58,7 +58,7 @@ class KnownValues:
         self._repeated: set[Block] = set()
         for function, found in zip(module.functions, self._locals, strict=True):
             self._definitions.update({op.result: op for op in function.prologue})
-            for block, loops in zip(function.blocks, found.flow.loops, strict=True):
+            for block, loops in zip(function.blocks, found.loops, strict=True):
                 self._definitions.update({op.result: op for op in block.ops})
                 if loops or not function.is_kernel:
                     self._repeated.add(block)

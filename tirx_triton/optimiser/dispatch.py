@@ -70,11 +70,9 @@ def _choice(site: Site, program: ir.Program) -> ir.Block:
 
 
 def _as(value: ir.Expr, like: ir.Expr) -> ir.Expr:
-    if value.type is like.type or like.type.is_address:
-        return value
     if isinstance(value, ir.Const) and like.type is INT64:
         return ir.Const(INT64, value.value)
-    return ir.Call(like.type, "cast", (value,))
+    return value if like.type.is_address else ir.cast(value, like.type)
 
 
 def _grid_tests(variant: ir.Variant, grid: list[ir.Expr]) -> Iterator[ir.Expr]:

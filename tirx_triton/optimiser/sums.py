@@ -210,7 +210,7 @@ class Integers:
 
     def other(self, op: str, type: Type, args: list[ir.Expr]) -> ir.Expr:
         """An op on integers, of whose result only a factor is known."""
-        factor = integers.factor_of(op, [self.sum_of(arg) for arg in args])
+        factor = 1 if op == "rshift" else integers.factor_of(op, list(map(self.sum_of, args)))
         return self.describe(self.emitter.compute(op, type, args), factor)
 
     def less(self, a: ir.Expr, b: ir.Expr) -> ir.Expr:
@@ -224,8 +224,8 @@ class Integers:
 
     def _ordered(self, a: ir.Expr, b: ir.Expr) -> ir.Expr | None:
         """Whether `a < b`, if their ranges decide that."""
-        known = False if a is b else integers.is_less(self.bounds(a), self.bounds(b))
-        return None if known is None else self.emitter.constant(BOOL, known)
+        known = integers.is_less(self.bounds(a), self.bounds(b))
+        return None if known is None and a is not b else self.emitter.constant(BOOL, bool(known))
 
     def equal(self, a: ir.Expr, b: ir.Expr) -> ir.Expr:
         grain = min(self.grain(a), self.grain(b))
