@@ -53,9 +53,17 @@ def _with_overrides(
     prelude: str,
     files: Mapping[str, Path],
 ) -> ptxas.Assembled:
+    """Replace some stages, and make the later ones from them."""
     for stage, path in files.items():
         try:
-            _replace(compiler, kernel, stages, prelude, stage, path)
+            if stage != "cubin":
+                stages[stage] = path.read_text()
+            if stage == "ttgir":
+                stages["llir"] = compiler.llvm_ir(stages["ttgir"], kernel.block, kernel.libraries)
+            elif stage == "llir":
+                compiler.check_syntax(stages["llir"])
+            if stage in ("ttgir", "llir"):
+                stages["ptx"] = compiler.ptx(stages["llir"], prelude)
         except (RuntimeError, UnicodeError) as error:
             raise CompileError(f"the override {path} does not compile", kernel.loc) from error
     if "llir" in files or "ptx" in files:  # a second try would start from an earlier stage
@@ -64,25 +72,6 @@ def _with_overrides(
     else:
         assembled = spills.assemble(compiler, kernel, stages, prelude)
     return assembled._replace(cubin=files["cubin"].read_bytes()) if "cubin" in files else assembled
-
-
-def _replace(
-    compiler: Compiler,
-    kernel: ir.Kernel,
-    stages: dict[str, str],
-    prelude: str,
-    stage: str,
-    path: Path,
-) -> None:
-    """Replace one stage, and make the later ones from it."""
-    if stage != "cubin":
-        stages[stage] = path.read_text()
-    if stage == "ttgir":
-        stages["llir"] = compiler.llvm_ir(stages["ttgir"], kernel.block, kernel.libraries)
-    elif stage == "llir":
-        compiler.check_syntax(stages["llir"])
-    if stage in ("ttgir", "llir"):
-        stages["ptx"] = compiler.ptx(stages["llir"], prelude)
 
 
 @using_objects()

@@ -53,17 +53,10 @@ def attach_layout(module: Any, processor: str, features: str) -> None:
 
 def to_ptx(llvm_ir: str, processor: str, features: str, fmad: bool) -> str:
     """Run LLVM's backend, which ends the process if it cannot parse the text."""
+    flags = _SHORT_POINTERS if VERSION >= (3, 9) else []
+    as_object, canonicalize_gep = False, [False] * (VERSION >= (3, 8))
     target = (TRIPLE, processor, features)
-    as_object = canonicalize_gep = False
-    if VERSION >= (3, 9):
-        ptx = llvm.translate_to_asm(
-            llvm_ir, *target, _SHORT_POINTERS, fmad, as_object, canonicalize_gep
-        )
-    elif VERSION == (3, 8):
-        ptx = llvm.translate_to_asm(llvm_ir, *target, [], fmad, as_object, canonicalize_gep)
-    else:
-        ptx = llvm.translate_to_asm(llvm_ir, *target, [], fmad, as_object)
-    return str(ptx)
+    return str(llvm.translate_to_asm(llvm_ir, *target, flags, fmad, as_object, *canonicalize_gep))
 
 
 # The launcher

@@ -235,7 +235,6 @@ BOOL = dtype("bool")
 INT32 = dtype("int32")
 INT64 = dtype("int64")
 UINT8 = dtype("uint8")
-UINT16 = dtype("uint16")
 UINT32 = dtype("uint32")
 UINT64 = dtype("uint64")
 FLOAT4 = dtype("float4_e2m1fn")  # PyTorch has it only in pairs

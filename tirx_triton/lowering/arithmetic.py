@@ -36,9 +36,9 @@ def half_instruction(ctx: Context, opcode: str, *values: Value) -> Value:
     b, type = ctx.b, values[0].type
     lane, count = t.element(type), t.lanes(type)
     if count % 2:
-        return b.lanewise(lambda *lanes: b.instruction(f"{opcode}.{lane}", lane, *lanes), *values)
+        return b.each_lane(f"{opcode}.{lane}", lane, *values)
     words = [b.bitcast(value, t.vector(t.I32, count // 2)) for value in values]
-    packed = b.lanewise(lambda *pairs: b.instruction(f"{opcode}.{lane}x2", t.I32, *pairs), *words)
+    packed = b.each_lane(f"{opcode}.{lane}x2", t.I32, *words)
     return b.bitcast(packed, type)
 
 
@@ -47,7 +47,7 @@ def bfloat16_instruction(ctx: Context, opcode: str, *values: Value) -> Value:
     b, lanes = ctx.b, t.lanes(values[0].type)
     narrow, wide = BFLOAT16.vector(lanes), FLOAT32.vector(lanes)
     operands = [convert(ctx, value, narrow, wide) for value in values]
-    result = b.lanewise(lambda *v: b.instruction(opcode, t.F32, *v), *operands)
+    result = b.each_lane(opcode, t.F32, *operands)
     return convert(ctx, result, wide, narrow)
 
 
@@ -77,7 +77,7 @@ def half_binary(
 def float32_instruction(ctx: Context, opcode: str, *values: Value) -> Value:
     """A float32 instruction in each lane, which flushes denormals if the options say so."""
     opcode += ".ftz.f32" if ctx.options.ftz else ".f32"
-    return ctx.b.lanewise(lambda *lanes: ctx.b.instruction(opcode, t.F32, *lanes), *values)
+    return ctx.b.each_lane(opcode, t.F32, *values)
 
 
 def _approximate_division(ctx: Context, a: Value, b: Value) -> Value:
@@ -96,9 +96,7 @@ def _float_binary(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Valu
     builder, single = ctx.b, type.bits == 32
     if op in ("min", "max"):
         if single:
-            return builder.lanewise(
-                lambda *v: builder.instruction(f"{op}.NaN.f32", t.F32, *v), a, b
-            )
+            return builder.each_lane(f"{op}.NaN.f32", t.F32, a, b)
         return _float64_extremum(ctx, op, a, b)
     if op in ("minnum", "maxnum"):
         return builder.lanewise(lambda *v: builder.intrinsic(op, v, v[0].type), a, b)
@@ -148,7 +146,7 @@ def _multiply_high(ctx: Context, call: ir.Call) -> Value:
 
 def float32_comparison(ctx: Context, op: str, *values: Value, flush: bool) -> Value:
     opcode = f"setp.{'neu' if op == 'ne' else op}{'.ftz' * flush}.f32"
-    return ctx.b.lanewise(lambda *v: ctx.b.instruction(opcode, t.I1, *v), *values)
+    return ctx.b.each_lane(opcode, t.I1, *values)
 
 
 def compare(ctx: Context, op: str, type: Type, a: Value, b: Value) -> Value:

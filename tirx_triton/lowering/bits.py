@@ -21,7 +21,7 @@ def opaque(b: Builder, value: Value) -> Value:
     if value.constant is not None:
         return value
     opcode = f"mov.b{t.bits(value.type)}"
-    return b.lanewise(lambda lane: b.instruction(opcode, lane.type, lane), value)
+    return b.each_lane(opcode, t.element(value.type), value)
 
 
 def of_float(b: Builder, value: Value) -> Value:

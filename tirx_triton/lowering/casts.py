@@ -58,7 +58,7 @@ def _literal(ctx: Context, node: ir.Const) -> Value:
 def _widen_half(ctx: Context, value: Value, source: Type) -> Value:
     b = ctx.b
     if source.scalar is FLOAT16:
-        return b.lanewise(lambda lane: b.instruction("cvt.f32.f16", t.F32, lane), value)
+        return b.each_lane("cvt.f32.f16", t.F32, value)
     if source.lanes % 2:
         word = b.resize(b.bitcast(value, t.like(value.type, t.I16)), t.like(value.type, t.I32))
         return b.bitcast(b.with_number("shl", word, 16), t.like(value.type, t.F32))
@@ -71,7 +71,7 @@ def _narrow_to_half(ctx: Context, value: Value, target: Type) -> Value:
     b, type = ctx.b, register_type(target)
     lane = t.element(type)
     if target.lanes % 2:
-        return b.lanewise(lambda x: b.instruction(f"cvt.rn.{lane}.f32", lane, x), value)
+        return b.each_lane(f"cvt.rn.{lane}.f32", lane, value)
     lanes = b.lanes(value)
     pairs = zip(lanes[1::2], lanes[::2], strict=True)
     words = [b.instruction(f"cvt.rn.{lane}x2.f32", t.I32, *pair) for pair in pairs]
@@ -99,7 +99,7 @@ def _float_to_integer(ctx: Context, value: Value, source: Type, target: Type) ->
     # Not `cvt.s16` or `cvt.s8`: ptxas can drop the upper bits of their results, and then use them.
     signed, word = target.kind is Kind.INT, max(width, 32)
     opcode = f"cvt.{mode}.{'s' if signed else 'u'}{word}.{lane}"
-    whole = b.lanewise(lambda x: b.instruction(opcode, t.integer(word), x), value)
+    whole = b.each_lane(opcode, t.integer(word), value)
     if width < word:
         most = (1 << width - signed) - 1
         limits = {"smin": most, "smax": ~most} if signed else {"umin": most}

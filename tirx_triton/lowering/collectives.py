@@ -145,16 +145,10 @@ def shuffle(
     if value.type in (t.I32, t.F32):
         return exchange(value)
     if type.is_address:
-        address = b.cast("ptrtoint", b.generic(value), t.I64)
-        words = b.lanewise(exchange, b.bitcast(address, t.vector(t.I32, 2)))
-        return b.cast("inttoptr", b.bitcast(words, t.I64), t.GENERIC)
-    size = type.stored_bits
-    count = -(-size // 32)
-    stored = storage.pack(b, value, type)
-    padded = b.resize(b.bitcast(stored, t.integer(size)), t.integer(32 * count))
-    words = b.lanewise(exchange, b.bitcast(padded, t.vector(t.I32, count)))
-    bits = b.resize(b.bitcast(words, padded.type), t.integer(size))
-    return storage.unpack(b, b.bitcast(bits, stored.type), type)
+        words = b.bitcast(b.cast("ptrtoint", b.generic(value), t.I64), t.vector(t.I32, 2))
+    else:
+        words = storage.to_words(b, value, type)
+    return storage.from_words(b, b.lanewise(exchange, words), type)
 
 
 @rule(*_SHUFFLES)

@@ -54,8 +54,7 @@ def fail(ctx: Context, message: str) -> None:
     file, line, _ = b.loc or ("", 0, 0)
     place = (string(b, file), b.i32(line), string(b, ctx.function.name))
     args = (string(b, message), *place, b.constant(t.I64, 1))
-    b.declare("__assertfail", [arg.type for arg in args], None)
-    b.call("__assertfail", args, None)
+    b.call_outside("__assertfail", args, None)
 
 
 @node_rule(ir.Assert)

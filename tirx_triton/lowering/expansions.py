@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tirx_triton import ir
-from tirx_triton.ir.types import BFLOAT16, BOOL, FLOAT16, FLOAT32
-from tirx_triton.lowering import fp4_expansions
+from tirx_triton.ir.types import BFLOAT16, BOOL, FLOAT4, FLOAT16, FLOAT32
+from tirx_triton.lowering import minifloats
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, register_type
 from tirx_triton.lowering.memory import Destination
@@ -15,6 +15,8 @@ from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
 _HALVES = {"f16": FLOAT16, "bf16": BFLOAT16}
+_FP4_CONVERSIONS = ("cvt_f4x2_f32", "cvt_f4x2_fp16x2", "cvt_f16x2_f4x2", "cvt_bf16x2_f4x2")
+_FP4_SIGN_BIT = 3
 _PAIR = t.vector(t.F32, 2)
 _ACCESS_BYTES = 32
 
@@ -25,8 +27,8 @@ def expand(ctx: Context, node: ir.Ptx) -> bool:
         return False
     if node.entry in ("ld_vec256", "st_vec256"):
         _split_access(ctx, node)
-    elif fp4_expansions.is_conversion(node):
-        _arithmetic(ctx, node, fp4_expansions.conversion)
+    elif node.entry in _FP4_CONVERSIONS and not node.modifiers.get("scaled"):
+        _arithmetic(ctx, node, _fp4_conversion)
     elif node.entry not in ("add", "sub", "mul", "fma"):
         return False
     elif node.modifiers["type"] == "f32x2":
@@ -126,3 +128,30 @@ def _split_access(ctx: Context, node: ir.Ptx) -> None:
         else:
             for lane in live:
                 access(lane, 1)
+
+
+def _fp4_conversion(ctx: Context, node: ir.Ptx, inputs: Sequence[Value]) -> Value:
+    if node.modifiers["dtype"] == "e2m1x2":
+        return _to_fp4(ctx, node, inputs)
+    b, (pair,) = ctx.b, inputs
+    codes = [b.with_number("and", pair, 0xF), b.with_number("lshr", pair, 4)]
+    high, low = (minifloats.decode(ctx, _clamped(ctx, node, code), FLOAT4) for code in codes[::-1])
+    return b.instruction(f"cvt.rn.{node.modifiers['dtype']}.f32", t.I32, high, low)
+
+
+def _to_fp4(ctx: Context, node: ir.Ptx, inputs: Sequence[Value]) -> Value:
+    b = ctx.b
+    if half := _HALVES.get(node.modifiers["atype"].removesuffix("x2")):
+        lanes = b.lanes(b.bitcast(inputs[0], t.vector(register_type(half), 2)))
+        inputs = [convert(ctx, lane, half, FLOAT32) for lane in lanes[::-1]]
+    codes = (minifloats.encode(ctx, b.bitcast(value, t.F32), FLOAT4) for value in inputs)
+    high, low = (_clamped(ctx, node, code) for code in codes)
+    return b.binary("or", b.with_number("shl", high, 4), low)
+
+
+def _clamped(ctx: Context, node: ir.Ptx, code: Value) -> Value:
+    """`.relu` makes every negative code zero."""
+    if not node.modifiers["relu"]:
+        return code
+    b, zero = ctx.b, ctx.b.constant(t.I8, 0)
+    return b.select(b.compare("eq", b.with_number("lshr", code, _FP4_SIGN_BIT), zero), code, zero)

@@ -131,15 +131,13 @@ class _Wrapper:
         return f"({type})__cvta_global_to_generic({address})" if is_global else f"({type}){address}"
 
     def _value(self, node: ir.Expr) -> str:
-        b, size = self.ctx.b, node.type.stored_bits
-        bits = b.bitcast(storage.pack(b, self.ctx.expr(node), node.type), t.integer(size))
-        if size == 64:  # in one piece, since it may be an address
+        b, value = self.ctx.b, self.ctx.expr(node)
+        if node.type.stored_bits == 64:  # in one piece, since it may be an address
             self.arguments[len(self.inputs)] = node
-            source = self.read(bits)
+            source = self.read(b.bitcast(storage.pack(b, value, node.type), t.I64))
         else:
-            count = -(-size // 32)
-            words = b.bitcast(b.resize(bits, t.integer(32 * count)), t.vector(t.I32, count))
-            source = f"tirx_words<{count}>{{{', '.join(map(self.read, b.lanes(words)))}}}"
+            words = b.lanes(storage.to_words(b, value, node.type))
+            source = f"tirx_words<{len(words)}>{{{', '.join(map(self.read, words))}}}"
         # A named variable, because stock's argument is one and may bind to a reference.
         type, name = _c_type(node.type), f"tirx_value_{len(self.statements)}"
         self.statements.append(f"{type} {name} = tirx_bits<{type}>({source});")
@@ -226,16 +224,7 @@ def call_cuda(
         type, count = _units(tensor)
         registers.store_group(b, ctx.expr(tensor), [b.resize(v, type) for v in values[:count]])
         del values[:count]
-    return None if result is VOID else _from_words(ctx, values, result)
-
-
-def _from_words(ctx: Context, words: Sequence[Value], type: Type) -> Value:
-    b = ctx.b
-    whole = b.bitcast(b.vector(words), t.integer(32 * len(words)))
-    if type.is_address:
-        return b.cast("inttoptr", whole, t.GENERIC)
-    bits = b.resize(whole, t.integer(type.stored_bits))
-    return storage.unpack(b, b.bitcast(bits, storage.memory_type(type)), type)
+    return None if result is VOID else storage.from_words(b, b.vector(values), result)
 
 
 @rule("cuda.func_call")
@@ -269,9 +258,7 @@ def _extern(ctx: Context, call: ir.Call) -> Value | None:
         return value
     source = ""
     if name.startswith("__nv_"):  # NVRTC links libdevice, but declares none of it
-        params = ", ".join(
-            _c_type(arg.type.scalar if arg.type.lanes > 1 else arg.type) for arg in args
-        )
+        params = ", ".join(_c_type(arg.type.scalar) for arg in args)
         source = f'extern "C" __device__ {_c_type(call.type.scalar)} {name}({params});'
     if call.type.lanes == 1:
         return call_cuda(ctx, call, name, args, call.type, source)

@@ -124,12 +124,10 @@ def call_helper(ctx: Context, call: ir.Call) -> Value | None:
         raise CompileError(f"{name} takes {len(helper.params)} arguments, got {len(call.args)}")
     args = [by_value(ctx, a, p.type) for a, p in zip(call.args, helper.params, strict=True)]
     function = _helper_function(ctx, helper)
-    callee = function.name
-    if callee in ctx.state(_Unfinished):
+    if function.name in ctx.state(_Unfinished):
         # Triton aborts on a cycle of calls, so the backend closes it after Triton's passes.
-        callee = f"tirx_recursive_{callee}"
-        ctx.b.declare(callee, [arg.type for arg in args], function.result)
-    return ctx.b.call(callee, args, function.result)
+        return ctx.b.call_outside(f"tirx_recursive_{function.name}", args, function.result)
+    return ctx.b.call(function.name, args, function.result)
 
 
 def _helper_function(caller: Context, helper: ir.Function) -> Func:

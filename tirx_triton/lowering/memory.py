@@ -234,9 +234,7 @@ def _masked_store(ctx: Context, call: ir.Call) -> None:
 @rule("address_of")
 def _address_of(ctx: Context, call: ir.Call) -> Value:
     match call.args[0]:
-        case ir.Load(tensor=tensor, index=ir.Call(op="ramp", args=[index, _])):
-            pointer = _cells(ctx, tensor, index)[0].pointer
-        case ir.Load(tensor=tensor, index=index):
+        case ir.Load(tensor=tensor, index=ir.Call(op="ramp", args=[index, _]) | index):
             pointer = _cells(ctx, tensor, index)[0].pointer
         case ir.Var() as var if var.type is TENSOR_MAP or isinstance(var, ir.Tensor):
             pointer = ctx.expr(var)

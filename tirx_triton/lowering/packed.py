@@ -60,9 +60,7 @@ def _float2_arithmetic(ctx: Context, call: ir.Call) -> Value:
     if ctx.options.target.has_float32_pairs:
         return b.instruction(f"{opcode}.f32x2", t.I64, *ctx.args(call, UINT64, UINT64))
     pairs = [_float2(ctx, arg) for arg in call.args]
-    return b.bitcast(
-        b.lanewise(lambda *v: b.instruction(f"{opcode}.f32", t.F32, *v), *pairs), t.I64
-    )
+    return b.bitcast(b.each_lane(f"{opcode}.f32", t.F32, *pairs), t.I64)
 
 
 @rule("cuda.float22bfloat162_rn", "cuda.float22bfloat162_rn_from_float2")

@@ -43,7 +43,7 @@ def _as_float(bits: int) -> float:
 
 
 def _by_squaring(ctx: Context, x: Value, count: int) -> Value:
-    """The products are rounded, so that no variant fuses the last into a sum."""
+    """The products are rounded, so that no variant contracts the last into an FMA."""
     if count == 1:
         return x
     root = _by_squaring(ctx, x, count // 2)

@@ -116,13 +116,6 @@ def assemble(ctx: Context, node: ir.Ptx) -> Assembly:
     return result
 
 
-def write_back(ctx: Context, assembly: Assembly, results: Sequence[Value]) -> None:
-    """Store what the instruction produced in its destinations."""
-    for place, value in zip(assembly.destinations, results, strict=True):
-        held = register_type(place.type)
-        place.write(value if value.type == held else ctx.b.resize(value, held))
-
-
 @node_rule(ir.Ptx)
 def _instruction(ctx: Context, node: ir.Ptx) -> None:
     if expansions.expand(ctx, node):
@@ -136,7 +129,9 @@ def _instruction(ctx: Context, node: ir.Ptx) -> None:
         results = ctx.b.asm(
             template, assembly.inputs, outputs, volatile=node.volatile, memory=memory
         )
-    write_back(ctx, assembly, results)
+    for place, value in zip(assembly.destinations, results, strict=True):
+        held = register_type(place.type)
+        place.write(value if value.type == held else ctx.b.resize(value, held))
 
 
 @rule("ptx.addr")

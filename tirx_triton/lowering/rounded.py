@@ -17,7 +17,7 @@ def _instruction(ctx: Context, opcode: str, call: ir.Call) -> Value:
         return arithmetic.half_instruction(ctx, opcode, *values)
     if call.type.scalar is FLOAT32:
         return arithmetic.float32_instruction(ctx, opcode, *values)
-    return ctx.b.lanewise(lambda *v: ctx.b.instruction(f"{opcode}.f64", t.F64, *v), *values)
+    return ctx.b.each_lane(f"{opcode}.f64", t.F64, *values)
 
 
 @rule("rounded.add", "rounded.sub", "rounded.mul", "rounded.fma")

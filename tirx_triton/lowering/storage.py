@@ -51,6 +51,21 @@ def pack(b: Builder, value: Value, type: Type) -> Value:
     return b.generic(value) if type.is_address else value
 
 
+def to_words(b: Builder, value: Value, type: Type) -> Value:
+    """The stored bits of a value that is no address, as a vector of 32-bit words."""
+    count = -(-type.stored_bits // 32)
+    bits = b.bitcast(pack(b, value, type), t.integer(type.stored_bits))
+    return b.bitcast(b.resize(bits, t.integer(32 * count)), t.vector(t.I32, count))
+
+
+def from_words(b: Builder, words: Value, type: Type) -> Value:
+    whole = b.bitcast(words, t.integer(32 * t.lanes(words.type)))
+    if type.is_address:
+        return b.cast("inttoptr", whole, t.GENERIC)
+    bits = b.resize(whole, t.integer(type.stored_bits))
+    return unpack(b, b.bitcast(bits, memory_type(type)), type)
+
+
 def unpack(b: Builder, stored: Value, type: Type) -> Value:
     """The reverse of `pack`."""
     if is_packed(type):

@@ -258,13 +258,14 @@ class Builder:
     def call(self, symbol: str, args: Sequence[Value], type: str | None) -> Value | None:
         return self.emit("llvm.call", args, type, callee=symbol)
 
-    def declare(self, symbol: str, params: Sequence[str], type: str | None) -> None:
-        self.module.symbols[symbol] = Declaration(tuple(params), type)
+    def call_outside(self, symbol: str, args: Sequence[Value], type: str | None) -> Value | None:
+        """Declare a function that the module does not define, and call it."""
+        self.module.symbols[symbol] = Declaration(tuple(arg.type for arg in args), type)
+        return self.call(symbol, args, type)
 
     def extern(self, symbol: str, args: Sequence[Value], type: str) -> Value:
-        """Declare a function that has a result, and call it."""
-        self.declare(symbol, [arg.type for arg in args], type)
-        result = self.call(symbol, args, type)
+        """The same, of one that has a result."""
+        result = self.call_outside(symbol, args, type)
         assert result is not None
         return result
 
@@ -308,6 +309,10 @@ class Builder:
         """`opcode d, a, b, ...;` on registers alone."""
         operands = ", ".join([f"${n}" for n in range(len(inputs) + 1)])
         return self.asm(f"{opcode} {operands};", inputs, [type], volatile=volatile)[0]
+
+    def each_lane(self, opcode: str, type: str, *inputs: Value) -> Value:
+        """`instruction` on each lane of vectors. `type` is that of one result."""
+        return self.lanewise(lambda *lanes: self.instruction(opcode, type, *lanes), *inputs)
 
     # Control flow
 

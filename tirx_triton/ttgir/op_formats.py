@@ -115,7 +115,7 @@ def _select(op: Op) -> str:
 
 
 @_form("unrealized_conversion_cast", "builtin")
-@_form("trunc zext sext fpext fptrunc fptosi fptoui sitofp uitofp")
+@_form("trunc zext sext fpext fptrunc sitofp uitofp")
 @_form("bitcast addrspacecast ptrtoint inttoptr")
 def _cast(op: Op) -> str:
     (value,) = op.operands

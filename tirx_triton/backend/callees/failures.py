@@ -2,46 +2,29 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import IO
 
+from tirx_triton.backend.standard_error import diverted
 from tirx_triton.backend.triton_private import frontend
 from tirx_triton.errors import CompileError
 
 CALLER = "tirx_caller"  # our kernel around the callee, whose source means nothing to the user
-_STDERR = 2
 _LONGEST_LOG = 6  # lines; a dump of the whole module follows them
-_redirecting = threading.RLock()
 
 
 @contextmanager
 def reported(name: str) -> Iterator[None]:
     """MLIR prints the reason for a failure, and raises an error that holds none."""
-    with _redirecting, tempfile.TemporaryFile("w+", errors="replace") as log:
-        try:
-            with _stderr_to(log):
-                yield
-        except (frontend.CompilationError, RuntimeError) as error:
-            printed = log.read().splitlines()[:_LONGEST_LOG]
-            raise _innermost(name, error, [line[:400] for line in printed]) from error
-        sys.stderr.write(log.read())
-
-
-@contextmanager
-def _stderr_to(file: IO[str]) -> Iterator[None]:
-    saved = os.dup(_STDERR)
-    os.dup2(file.fileno(), _STDERR)
+    log = bytearray()
     try:
-        yield
-    finally:
-        os.dup2(saved, _STDERR)
-        os.close(saved)
-        file.seek(0)
+        with diverted(log):
+            yield
+    except (frontend.CompilationError, RuntimeError) as error:
+        printed = log.decode(errors="replace").splitlines()[:_LONGEST_LOG]
+        raise _innermost(name, error, [line[:400] for line in printed]) from error
+    sys.stderr.write(log.decode(errors="replace"))
 
 
 def _innermost(name: str, error: BaseException, printed: list[str]) -> CompileError:

@@ -1,5 +1,5 @@
 """Edits of LLVM IR, as text: Triton's bindings cannot change an instruction.
 
-Each edit changes a `syntax.Module` in place, and raises `CompileError` where the text is not as
+Each edit changes a `parsing.Module` in place, and raises `CompileError` where the text is not as
 it expects.
 """

@@ -10,8 +10,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.copies import COPIES
-from tirx_triton.backend.llvm.parsing import LOCAL, LlvmFunction, Module, unexpected
+from tirx_triton.backend.llvm.parsing import COPIES, LOCAL, LlvmFunction, Module, unexpected
 
 _MARK = ".pre-phi"  # in the name of each phi that the elimination makes
 _PHI = re.compile(rf"  ({LOCAL}) = phi (.*)")
@@ -20,9 +19,8 @@ _STEP = re.compile(rf"  ({LOCAL}) = add (?:nuw |nsw )*(i32|i64) ({LOCAL}), (-?\d
 
 
 def keep_counters_uniform(module: Module) -> None:
-    for function in module.functions:
-        if any(_MARK in line for line in function.lines()):
-            _rewrite(function)
+    for function in module.functions_having(_MARK):
+        _rewrite(function)
 
 
 def _rewrite(function: LlvmFunction) -> None:

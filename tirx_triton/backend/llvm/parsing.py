@@ -17,6 +17,12 @@ LOCAL = r"%[-\w.$]+"
 GLOBAL = r'@(?:[-\w.$]+|"[^"]*")'
 # A call of inline PTX up to its attributes, and whether it has side effects.
 ASM_CALL = r'([^"]* asm (sideeffect )?"[^"]*", "[^"]*"\(.*\))'
+# By a value's type, inline PTX that copies it. LLVM cannot see through the copy, and ptxas can.
+COPIES = {
+    "i32": '"mov.b32 $0, $1;", "=r,r"',
+    "i64": '"mov.b64 $0, $1;", "=l,l"',
+    "ptr addrspace(3)": '"mov.b32 $0, $1;", "=r,r"',
+}
 _NAME = re.compile(rf"({GLOBAL})\(")
 _PHI = re.compile(rf'  (?:{LOCAL}|%"[^"]*") = phi ')
 _GROUP = re.compile(r" (#\d+) [^()]*\{$")
@@ -75,6 +81,9 @@ class Module:
     @property
     def functions(self) -> list[LlvmFunction]:
         return [item for item in self.items if isinstance(item, LlvmFunction)]
+
+    def functions_having(self, text: str) -> list[LlvmFunction]:
+        return [each for each in self.functions if any(text in line for line in each.lines())]
 
     @property
     def kernel(self) -> LlvmFunction:

@@ -13,9 +13,8 @@ import re
 from dataclasses import dataclass
 from functools import partial
 
-from tirx_triton.backend.llvm.copies import COPIES
 from tirx_triton.backend.llvm.flow import Graph, add_at_end
-from tirx_triton.backend.llvm.parsing import LOCAL, LlvmFunction, Module, unexpected
+from tirx_triton.backend.llvm.parsing import COPIES, LOCAL, LlvmFunction, Module, unexpected
 
 _DEPTH = 8  # of the longest chain that is repeated
 # LLVM names the pieces of an array that it has split with a dot, which PTX then spells otherwise.

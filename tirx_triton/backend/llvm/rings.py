@@ -9,8 +9,7 @@ from __future__ import annotations
 
 import re
 
-from tirx_triton.backend.llvm.copies import COPIES
-from tirx_triton.backend.llvm.parsing import LOCAL, LlvmFunction, Module
+from tirx_triton.backend.llvm.parsing import COPIES, LOCAL, LlvmFunction, Module
 
 _MARK = ".decomposed"  # in the name of each remainder that LLVM computes from its quotient
 _PHI = re.compile(rf"  ({LOCAL}) = phi i32 ")
@@ -21,9 +20,8 @@ _REMAINDER = re.compile(rf"  %[-\w.$]*{re.escape(_MARK)}\d* = sub i32 ({LOCAL}),
 
 
 def keep_one_counter(module: Module) -> None:
-    for function in module.functions:
-        if any(_MARK in line for line in function.lines()):
-            _rewrite(function)
+    for function in module.functions_having(_MARK):
+        _rewrite(function)
 
 
 def _rewrite(function: LlvmFunction) -> None:

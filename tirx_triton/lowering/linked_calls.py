@@ -1,11 +1,14 @@
-"""Calls of Triton functions, which passes/triton_calls has compiled and the backend inlines."""
+"""Calls of Triton functions and of NVSHMEM's, which a pass has prepared and the backend links."""
 
 from __future__ import annotations
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
+from tirx_triton.ir import nvshmem, ops
 from tirx_triton.ir.types import VOID, Type
+from tirx_triton.lowering.collectives import block_barrier
 from tirx_triton.lowering.context import Context, register_type, rule
+from tirx_triton.lowering.functions import by_value
 from tirx_triton.lowering.threads import thread_rank
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
@@ -21,7 +24,7 @@ def _operand(ctx: Context, node: ir.Expr, type: Type) -> Value:
 
 
 @rule("triton.thread_call", "triton.block_call")
-def _call(ctx: Context, call: ir.Call) -> Value | None:
+def _triton(ctx: Context, call: ir.Call) -> Value | None:
     b, callee, symbol = ctx.b, call.attrs["unit"].callee, call.attrs["symbol"]
     pairs = zip(call.args, callee.operands, strict=True)
     operands = [_operand(ctx, arg, operand.type) for arg, operand in pairs]
@@ -29,11 +32,25 @@ def _call(ctx: Context, call: ir.Call) -> Value | None:
     thread = thread_rank(ctx) if callee.per_block else b.i32(0)
     results = b.alloca(t.array(t.I64, call.type.lanes), 8)
     args = [thread, results, *operands, *[b.zero(t.GLOBAL)] * _SCRATCH_POINTERS]
-    barrier: ir.Block = (
-        [ir.Evaluate(ir.Call(VOID, "cuda.cta_sync", ()))] if callee.per_block else []
-    )
-    b.declare(symbol, [arg.type for arg in args], None)
-    ctx.block(barrier)
-    b.call(symbol, args, None)
-    ctx.block(barrier)
+    if callee.per_block:
+        block_barrier(ctx)
+    b.call_outside(symbol, args, None)
+    if callee.per_block:
+        block_barrier(ctx)
     return None if call.type is VOID else b.load(results, register_type(call.type), 8)
+
+
+@rule(*nvshmem.OPS)
+def _nvshmem(ctx: Context, call: ir.Call) -> Value | None:
+    b, symbol, (result, params) = ctx.b, call.attrs["symbol"], call.attrs["signature"]
+    args = [by_value(ctx, arg, param) for arg, param in zip(call.args, params, strict=True)]
+    held = None if result is VOID else register_type(result)
+    value = b.call_outside(symbol, args, held)
+    if ops.of_call(call).effects:
+        # Some waits are only volatile loads, across which LLVM would move plain ones.
+        b.asm("", memory=True)
+    if value is None or call.type is VOID:
+        return None
+    returned = ir.Var(result, symbol)
+    ctx.values[returned] = value
+    return ctx.expr_as(returned, call.type)
