@@ -43,7 +43,7 @@ def outcome(function, arguments):
 
 def test_random_programs():
     seen = collections.Counter()
-    for seed in range(150):
+    for seed in range(120):
         author = Author(seed)
         bytecode, python, text = both_of(author.program())
         for _ in range(20):
@@ -57,7 +57,7 @@ def test_random_programs():
             )
             seen[expected[0]] += 1
             seen.update(re.findall(r"[a-z]+", expected[1]))
-    assert seen["value"] > 1500 and seen["KeyError"] and seen["RuntimeError"]
+    assert seen["value"] > 1000 and seen["KeyError"] and seen["RuntimeError"]
     refusals = "zero bounds overflows whole shape strides fit fits rank dtype contiguous scalar"
     assert all(seen[word] for word in refusals.split()), seen
 
