@@ -32,9 +32,11 @@ def decode(data: bytes, origin: str | os.PathLike[str]) -> SavedKernel:
     record = files.decode(data, SavedKernel, os.fspath(origin))
     try:
         _migrate(record.artifact.host)
-        return dataclasses.replace(record, artifact=_for_this_triton(record.artifact))
+        for binary in record.artifact.launchable.values():
+            _suit_this_triton(binary)
     except (CompileError, KeyError, TypeError, ValueError) as error:
         raise unusable(origin, error) from error
+    return record
 
 
 def unusable(origin: str | os.PathLike[str], error: Exception) -> ValueError:
@@ -56,23 +58,14 @@ def _migrate(host: format.HostProgram) -> None:
                 param.setdefault("is_read", True)
 
 
-def _for_this_triton(artifact: Artifact) -> Artifact:
+def _suit_this_triton(binary: Binary) -> None:
     """A cubin suits any Triton's launcher, but each version expects its own metadata fields."""
-    binaries = {name: _with_metadata(binary) for name, binary in artifact.binaries.items()}
-    variants = {
-        name: dataclasses.replace(variant, binary=_with_metadata(variant.binary))
-        for name, variant in artifact.variants.items()
-    }
-    return dataclasses.replace(artifact, binaries=binaries, variants=variants)
-
-
-def _with_metadata(binary: Binary) -> Binary:
     import triton
 
-    if binary.metadata["triton_version"] == triton.__version__:
-        return binary
-    from tirx_triton.backend.compiler import compiler_for
+    if binary.metadata["triton_version"] != triton.__version__:
+        from tirx_triton.backend.compiler import compiler_for
 
-    compiler = compiler_for(Options(binary.arch, fmad=binary.metadata["enable_fp_fusion"]))
-    metadata = compiler.metadata(binary.name, binary.metadata["num_warps"])
-    return dataclasses.replace(binary, metadata=metadata)
+        compiler = compiler_for(Options(binary.arch, fmad=binary.metadata["enable_fp_fusion"]))
+        metadata = compiler.metadata(binary.name, binary.metadata["num_warps"])
+        binary.metadata.clear()
+        binary.metadata.update(metadata)

@@ -12,7 +12,7 @@ from tirx_triton.analysis.effects import Effects
 from tirx_triton.conversion import inline_ptx
 from tirx_triton.conversion.descriptors import Descriptor
 from tirx_triton.errors import CompileError
-from tirx_triton.host.names import Names
+from tirx_triton.host.python import Identifiers
 from tirx_triton.ir import ops
 from tirx_triton.ir.types import FLOAT64, INT32, INT64, TENSOR_MAP, Kind, Type
 from tirx_triton.ptx import opcodes
@@ -48,7 +48,7 @@ class DeviceKernel:
     is_launched: bool = False
 
     def __post_init__(self) -> None:
-        names = Names(_TAKEN)
+        names = Identifiers(_TAKEN)
         self.params = {param: names.new(self._wanted(param)) for param in self.source.params}
 
     def _wanted(self, param: ir.Var) -> str:
@@ -149,7 +149,7 @@ def of_element(name: str, function: ir.Function, caller: ir.Kernel, ptx: str) ->
     """`caller` takes the parameters of `function`, and leaves its value in inline_ptx.RESULT."""
     result = function.return_type
     inline = inline_ptx.of_element(caller, ptx, result)
-    names = Names(("tl", "bits"))
+    names = Identifiers(("tl", "bits"))
     params = {names.new(var.name): var.type for var in function.params}
     bits = inline_ptx.operand_bits(result)
     is_pure = all(_is_pure(helper) for helper in caller.helpers.values())

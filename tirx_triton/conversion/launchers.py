@@ -7,13 +7,12 @@ from collections.abc import Iterator, Mapping
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis
 from tirx_triton.analysis.launches import SHARED_FIELD
-from tirx_triton.conversion import descriptors, variants
+from tirx_triton.conversion import descriptors
 from tirx_triton.conversion.kernels import DeviceKernel, launched_as
 from tirx_triton.errors import CompileError
 from tirx_triton.host import checks, format, writer
-from tirx_triton.host.names import Names
-from tirx_triton.host.python import PythonWriter, in_torch
-from tirx_triton.host.python_arithmetic import Text
+from tirx_triton.host.python import Identifiers, PythonWriter, in_torch
+from tirx_triton.host.python_arithmetic import Text, any_of
 from tirx_triton.ir.ops import Effect
 from tirx_triton.ir.types import TENSOR_MAP, UINT8, Kind
 
@@ -27,10 +26,10 @@ class Launcher(PythonWriter):
     """A tensor map's 128 bytes are a list, which holds the view that the map describes."""
 
     def __init__(
-        self, analysis: Analysis, names: Names, kernels: Mapping[str, DeviceKernel]
+        self, analysis: Analysis, names: Identifiers, kernels: Mapping[str, DeviceKernel]
     ) -> None:
         """`names` are those of the module."""
-        super().__init__(analysis.program.functions, Names((*names.taken, *_LOCALS)))
+        super().__init__(analysis.program.functions, Identifiers((*names.taken, *_LOCALS)))
         self._analysis, self._kernels = analysis, kernels
 
     def public(self, name: str, function: ir.Function) -> str:
@@ -56,11 +55,43 @@ class Launcher(PythonWriter):
         return super().argument(var, param)
 
     def condition_of(self, node: ir.If) -> str:
-        """A branch that launches a variant and holds nothing else is the optimiser's."""
+        """A branch that launches a variant and holds nothing else is the optimiser's.
+
+        A graph holds one launch, and must not need a guard for it. So a traced call takes a variant
+        only where its numbers are static, and never for an alignment beyond the declared.
+        """
         match node.then:
-            case [ir.Launch(kernel=name) as launch] if self._kernels[name].general:
-                return variants.test(self, node.condition, launch, self._kernels[name])
-        return super().condition_of(node)
+            case [ir.Launch() as launch] if general := self._kernels[launch.kernel].general:
+                added = launch.args[len(general.params) :]
+            case _:
+                return super().condition_of(node)
+        parts = (part for root in (node.condition, *added) for part in ir.walk(root))
+        variables = dict.fromkeys(n for n in parts if isinstance(n, ir.Var))
+        numbers = [self.value(var).text for var in variables if var.type.is_integer]
+        tests = [f"_are_static(traced, {', '.join(numbers)})"] if numbers else []
+        if any(argument.type.bits == 64 for argument in added):  # Inductor mistypes large constants
+            tests = ["not traced"]
+        return " and ".join([*tests, self._fact(node.condition)])
+
+    def _fact(self, fact: ir.Expr) -> str:
+        """Only a variant's conditions may ask about addresses."""
+        match fact:
+            case ir.Call(op="and" | "or"):
+                return f"({f' {fact.op} '.join(map(self._fact, fact.args))})"
+            case ir.Call(op="separate" | "eq", args=[first, second]) if first.type.is_address:
+                helper = "_are_separate" if fact.op == "separate" else "_start_together"
+                return f"{helper}(traced, {self.pointer(first).text}, {self.pointer(second).text})"
+        text = self.value(numeric := ir.rewritten(fact, self._address_as_number)).text
+        return text if numeric is fact else f"not traced and {text}"
+
+    def _address_as_number(self, node: ir.Expr) -> ir.Expr:
+        if not (isinstance(node, ir.Call) and node.op == "cast" and node.args[0].type.is_address):
+            return node
+        pointer, address = self.pointer(node.args[0]), ir.Var(node.type, "address")
+        text = f"{pointer.text}.data_ptr()"
+        text = text if pointer.element else f"(0 if {pointer.text} is None else {text})"
+        self.values[address] = any_of(node.type, text)
+        return address
 
     def statement(self, node: ir.Stmt) -> None:
         if isinstance(node, ir.EncodeTensorMap):

@@ -18,7 +18,7 @@ from tirx_triton.backend import triton_private
 from tirx_triton.conversion import kernels, launchers
 from tirx_triton.errors import errors_at
 from tirx_triton.host import format
-from tirx_triton.host.names import Names
+from tirx_triton.host.python import Identifiers
 from tirx_triton.pytorch import private
 
 _SUPPORT_FILES = (
@@ -49,7 +49,7 @@ def source(
 ) -> str:
     """`host` has the functions that launch, and `ptx` each of their kernels."""
     program = analysis.program
-    names = Names(_reserved())
+    names = Identifiers(_reserved())
     public = {name: names.new(name) for name in (*host["functions"], *elements)}
     devices = _device_kernels(analysis, ptx, names)
     definitions = [
@@ -74,7 +74,7 @@ def source(
 
 
 def _device_kernels(
-    analysis: Analysis, ptx: Mapping[str, str], names: Names
+    analysis: Analysis, ptx: Mapping[str, str], names: Identifiers
 ) -> dict[str, kernels.DeviceKernel]:
     """The program has each general kernel before its variants."""
     devices: dict[str, kernels.DeviceKernel] = {}

@@ -34,22 +34,12 @@ class Label:
     position: int = -1
 
 
-@dataclass
-class _Step:
-    op: str
-    type: str
-    out: Register | Label | None
-    inputs: Sequence[Register]
-    texts: Sequence[str]
-    where: str
-
-
 class Assembler:
     def __init__(self) -> None:
         self.here: Location | None = None
         self._arguments: list[Register] = []
         self._constants: dict[tuple[Type, int], Register] = {}
-        self._steps: list[_Step] = []
+        self._steps: list[tuple[format.Instruction, Register | Label | None, list[Register]]] = []
 
     def incoming(self, type: Type) -> Register:
         self._arguments.append(Register(type))
@@ -70,7 +60,10 @@ class Assembler:
         out: Register | Label | None = None,
     ) -> None:
         where = f"{self.here.file}:{self.here.line}" if self.here else ""
-        self._steps.append(_Step(op, type_name(type), out, inputs, texts, where))
+        step = format.Instruction(
+            op=op, type=type_name(type), out=-1, inputs=[], texts=list(texts), where=where
+        )
+        self._steps.append((step, out, list(inputs)))
 
     def compute(
         self, op: str, type: Type, inputs: Sequence[Register], texts: Sequence[str] = ()
@@ -131,22 +124,13 @@ class Assembler:
                 return numbers.setdefault(operand.same_as or operand, len(numbers))
             return -1 if operand is None else operand.position
 
-        code = [
-            format.Instruction(
-                op=step.op,
-                type=step.type,
-                out=number(step.out),
-                inputs=[number(register) for register in step.inputs],
-                texts=list(step.texts),
-                where=step.where,
-            )
-            for step in self._steps
-        ]
+        for step, out, inputs in self._steps:
+            step["out"], step["inputs"] = number(out), list(map(number, inputs))
         return format.HostFunction(
             params=params,
             result=type_name(result),
             hidden_writes=hidden_writes,
             registers=len(numbers),
             constants=[bits % 2**64 for _, bits in self._constants],
-            code=code,
+            code=[step for step, _, _ in self._steps],
         )

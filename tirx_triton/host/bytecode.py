@@ -81,9 +81,9 @@ class _BytecodeWriter(Assembler, writer.Writer[Register]):
         result.on_host = one.on_host and other.on_host
         return result
 
-    def narrowed(self, value: Register, type: Type, problem: str, advice: str) -> Register:
-        result = self.cast(value, type)
-        self.require(self.operate("eq", value, result), "ArgumentError", problem, value, advice)
+    def narrowed(self, value: Register, type: Type, problem: str) -> Register:
+        result, (before, _, after) = self.cast(value, type), problem.partition("{}")
+        self.require(self.operate("eq", value, result), "ArgumentError", before, value, after)
         return result
 
     def product(self, left: Register, right: Register, problem: str) -> Register:

@@ -9,6 +9,7 @@ variable, else from one that is linear in it. All other uses are checked.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from tirx_triton import ir
@@ -16,9 +17,8 @@ from tirx_triton.analysis import integers
 from tirx_triton.analysis.effects import Effects
 from tirx_triton.errors import CompileError
 from tirx_triton.host import format, layouts
+from tirx_triton.ir import printer
 from tirx_triton.ir.types import BOOL, INT32, INT64, STRING, TENSOR_MAP, VOID, Kind, Type
-
-_SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floormod": "%"}
 
 
 def signature(function: ir.Function, effects: Effects) -> tuple[list[format.Param], ir.Block]:
@@ -169,7 +169,7 @@ def _test(op: str, left: ir.Expr, right: ir.Expr | int) -> ir.Expr:
 
 
 def _narrowed(value: ir.Expr, type: Type, tensor: ir.Tensor, what: str) -> ir.Expr:
-    problem = f"argument '{tensor.name}': expected {what} to fit {type}, got "
+    problem = f"argument '{tensor.name}': expected {what} to fit {type}, got {{}}"
     return ir.Call(type, "checked" if type.bits < 64 else "cast", (value,), {"problem": problem})
 
 
@@ -179,18 +179,12 @@ def _required(condition: ir.Expr, tensor: ir.Tensor, *wanted: str | ir.Expr) -> 
     return ir.Evaluate(ir.Call(VOID, "require", (condition, *message)))
 
 
-def show(node: ir.Expr, nested: bool = False) -> str:
-    """A size, as the user may have written it."""
-    match node:
-        case ir.Const():
-            return str(node.value)
-        case ir.Var():
-            return node.name
-        case ir.Call(op="cast"):
-            return show(node.args[0], nested)
-        case ir.Call() if node.op in _SYMBOLS:
-            text = f" {_SYMBOLS[node.op]} ".join(show(arg, True) for arg in node.args)
-            return f"({text})" if nested else text
-        case ir.Call():
-            return f"{node.op}({', '.join(map(show, node.args))})"
-    return "..."
+def show(size: ir.Expr) -> str:
+    """As the user may have written it."""
+
+    def plain(node: ir.Expr) -> ir.Expr:
+        if isinstance(node, ir.Call) and node.op in ("cast", "floormod"):
+            return node.args[0] if node.op == "cast" else replace(node, op="mod")
+        return node
+
+    return printer.expression_text(ir.rewritten(size, plain))

@@ -121,7 +121,7 @@ def _checked(code: Writer, node: ir.Call) -> Any:
     wide, problem = node.args[0], node.attrs["problem"]
     if node.type is INT64 and isinstance(wide, ir.Call):
         return code.product(code.value(wide.args[0]), code.value(wide.args[1]), problem)
-    return code.narrowed(code.value(wide), node.type, problem, node.attrs.get("advice", ""))
+    return code.narrowed(code.value(wide), node.type, problem)
 
 
 @_rule("require")

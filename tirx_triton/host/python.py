@@ -5,17 +5,17 @@ from __future__ import annotations
 import ast
 import builtins
 import contextlib
+import keyword
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tirx_triton import ir
 from tirx_triton.analysis import integers
 from tirx_triton.errors import CompileError
 from tirx_triton.host import format, writer
-from tirx_triton.host.names import Names
 from tirx_triton.host.python_arithmetic import Arithmetic, Text, any_of, is_pointer, rounded
-from tirx_triton.ir.types import BOOL, HANDLE, INT64, UINT8, VOID, Kind, Type
+from tirx_triton.ir.types import BOOL, HANDLE, INT64, UINT8, UINT64, VOID, Kind, Type
 
 
 def in_torch(type: Type) -> str:
@@ -29,10 +29,29 @@ def packing(tensor: ir.Tensor) -> int:
     return max(8 // tensor.dtype.bits, 1)
 
 
+class Identifiers:
+    """Gives things distinct Python names."""
+
+    def __init__(self, taken: Iterable[str]) -> None:
+        self.taken = set(taken)
+
+    def new(self, wanted: str) -> str:
+        """`wanted` if it is free and legal, and else something like it."""
+        stem = re.sub(r"\W", "_", wanted, flags=re.ASCII)
+        if not stem or stem[0].isdigit() or stem.startswith("__"):
+            stem = f"v{stem}"
+        name, count = stem, 0
+        while name in self.taken or keyword.iskeyword(name):
+            count += 1
+            name = f"{stem}_{count}" if count > 1 else f"{stem}_"
+        self.taken.add(name)
+        return name
+
+
 class PythonWriter(Arithmetic, writer.Writer[Text]):
     """Its code takes PyTorch's tensors, and may use the locals `traced` and `device`."""
 
-    def __init__(self, functions: Mapping[str, ir.Function], names: Names) -> None:
+    def __init__(self, functions: Mapping[str, ir.Function], names: Identifiers) -> None:
         super().__init__(functions)
         self.names = names
         self.params: dict[ir.Var, str] = {}
@@ -133,7 +152,7 @@ class PythonWriter(Arithmetic, writer.Writer[Text]):
 
     def allocate(self, dtype: Type, count: Text, on_host: bool) -> Text:
         bits = dtype.bits * dtype.lanes
-        length = count.text if count.bounds[0] >= 0 else f"_length({count.text})"
+        length = self.narrowed(count, UINT64, "cannot allocate {} elements").text
         if on_host:
             text = f"([{self.constant(0, dtype).text}] * {length})"
             return Text(HANDLE, on_host=True, text=text, bounds=count.bounds, element=dtype)
@@ -164,8 +183,9 @@ class PythonWriter(Arithmetic, writer.Writer[Text]):
             raise CompileError(
                 f"the generated Python cannot view {array.element} as {tensor.dtype}"
             )
-        is_inside = place.bounds[0] >= 0 and integers.is_less(place.bounds, array.bounds)
-        text = place.text if is_inside else f"_within({array.text}, {place.text})"
+        text, problem = place.text, "the host program indexes a tensor out of bounds"
+        if place.bounds[0] < 0 or not integers.is_less(place.bounds, array.bounds):
+            text = f"_fitting({text}, 0, len({array.text}) - 1, {problem!r})"
         return any_of(tensor.dtype, f"{array.text}[{text}]")
 
     def call_packed(self, name: str, args: Sequence[ir.Expr], type: Type) -> Text:

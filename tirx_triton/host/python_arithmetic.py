@@ -161,11 +161,11 @@ class Arithmetic:
         text = f"{number}.bit_count()" if op == "popcount" else f"({bits} - {number}.bit_length())"
         return Text(INT64, text=text, bounds=(0, bits))
 
-    def narrowed(self, value: Text, type: Type, problem: str, advice: str) -> Text:
+    def narrowed(self, value: Text, type: Type, problem: str) -> Text:
         if integers.fits(value.bounds, type):
             return self.cast(value, type)
         (low, high), (least, most) = type.limits, value.bounds
-        text = f"_fitting({value.text}, {low}, {high}, {problem!r}, {advice!r})"
+        text = f"_fitting({value.text}, {low}, {high}, {problem!r})"
         return Text(type, text=text, bounds=(min(max(low, least), high), max(min(high, most), low)))
 
     def product(self, left: Text, right: Text, problem: str) -> Text:

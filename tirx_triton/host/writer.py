@@ -55,8 +55,8 @@ class Primitives(Protocol[V]):
 
     def require(self, condition: V, exception: str, *message: str | V) -> None: ...
 
-    def narrowed(self, value: V, type: Type, problem: str, advice: str) -> V:
-        """An int64 that is refused unless it fits `type`. The two texts stand round its value."""
+    def narrowed(self, value: V, type: Type, problem: str) -> V:
+        """An int64 that is refused unless it fits `type`. Its value replaces "{}" in `problem`."""
 
     def product(self, left: V, right: V, problem: str) -> V:
         """Of two int64s. It is refused if that of the two as doubles is beyond 2**62."""

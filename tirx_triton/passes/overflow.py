@@ -15,7 +15,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from tirx_triton import ir
-from tirx_triton.analysis import integers
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.host.checks import show
 from tirx_triton.ir import ops
@@ -57,16 +56,13 @@ def _is_signed(node: ir.Expr) -> bool:
 
 
 def _wide(node: ir.Expr) -> ir.Expr:
-    if isinstance(node, ir.Const):
-        return ir.Const(INT64, integers.wrapped(node.value, INT64))
     return ir.cast(node, INT64)
 
 
 def _narrowed(wide: ir.Expr, node: ir.Call) -> ir.Expr:
-    texts = {"problem": f"{show(node)} overflows {node.type}"}
-    if node.type is not INT64:
-        texts = {"problem": f"{texts['problem']}: it is ", "advice": "; compute it in int64"}
-    return ir.Call(node.type, "checked", (wide,), texts, loc=node.loc)
+    advice = "" if node.type is INT64 else ": it is {}; compute it in int64"
+    problem = f"{show(node)} overflows {node.type}{advice}"
+    return ir.Call(node.type, "checked", (wide,), {"problem": problem}, loc=node.loc)
 
 
 def _exact(node: ir.Expr) -> ir.Expr:
@@ -89,7 +85,8 @@ def _checked(node: ir.Expr, *, strictly: bool = False) -> ir.Expr:
         return exact if node.type is INT64 else replace(node, args=(exact,))
     if not _is_signed(node):
         return node
-    if node.op in _DIVISIONS and is_narrow and not strictly and _op(first) in ("add", "sub"):
+    is_sum = isinstance(first, ir.Call) and first.op in ("add", "sub")
+    if node.op in _DIVISIONS and is_narrow and is_sum and not strictly:
         numerator = _exact(first)
         return _narrowed(ir.Call(INT64, node.op, (numerator, _wide(_checked(node.args[1])))), node)
     args = tuple(_checked(arg, strictly=strictly) for arg in node.args)
@@ -99,10 +96,6 @@ def _checked(node: ir.Expr, *, strictly: bool = False) -> ir.Expr:
     if node.op in _GROWING and (is_narrow or node.op == "mul"):
         return _narrowed(ir.Call(INT64, node.op, tuple(map(_wide, args))), node)
     return node if args == node.args else replace(node, args=args)
-
-
-def _op(node: ir.Expr) -> str | None:
-    return node.op if isinstance(node, ir.Call) else None
 
 
 def _rewritten(block: ir.Block, marked: set[ir.Expr]) -> ir.Block:

@@ -13,10 +13,9 @@ import torch
 
 from tirx_triton import ir
 from tirx_triton.analysis.integers import Bounds
-from tirx_triton.errors import CompileError
+from tirx_triton.errors import ArgumentError, CompileError
 from tirx_triton.host import checks, format, layouts
-from tirx_triton.host.names import Names
-from tirx_triton.host.python import PythonWriter, in_torch, packing
+from tirx_triton.host.python import Identifiers, PythonWriter, in_torch, packing
 from tirx_triton.host.python_arithmetic import Text, any_of
 from tirx_triton.ir.types import Type
 from tirx_triton.pytorch import python_support
@@ -83,11 +82,14 @@ class Layouts:
         declared = self._declared(*(arguments[at] for at in self._inputs))
         return _filled(arguments[position].shape, declared[position])
 
-    def check_ranks(self, inputs: Sequence[Any]) -> None:
+    def check_ranks(self, operator: str, inputs: Sequence[Any]) -> None:
         """Raises ArgumentError for a tensor whose extents `complete` cannot read."""
-        for at, tensor in zip(self._inputs, inputs, strict=True):
-            if "shape" in (param := self._params[at]):
-                python_support._check_rank(param["name"], tensor, param["rank"])
+        try:
+            for at, tensor in zip(self._inputs, inputs, strict=True):
+                if "shape" in (param := self._params[at]):
+                    python_support._check_rank(param["name"], tensor, param["rank"])
+        except ArgumentError as error:
+            raise ArgumentError(f"{operator}: {error}") from None
 
     def _solved(self, outputs: Collection[int]) -> _SizeWriter:
         """A stride gives a variable only for an output's shape. Any other is free, for a copy."""
@@ -97,7 +99,7 @@ class Layouts:
         found, slots = checks.Checks(inputs), list(checks.slots_of(inputs))
         found.solve(slot for slot in slots if not slot.is_stride)
         found.solve(slot for slot in slots if not sizes.isdisjoint(ir.walk(slot.declared)))
-        code = _SizeWriter({}, Names(()))
+        code = _SizeWriter({}, Identifiers(()))
         code.values = {var: any_of(var.type, var.name) for var in inputs}
         code.block([node for node in found.block if isinstance(node, ir.Bind)])
         return code

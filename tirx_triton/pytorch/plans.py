@@ -73,7 +73,7 @@ class Plan:
         try:
             arguments = self._complete(*inputs)
         except (AttributeError, IndexError):
-            self._check_ranks(inputs)
+            self._layouts.check_ranks(self._name, inputs)
             raise
         for position in self._unwritten:  # an alias has a version of its own
             if (tensor := arguments[position]) is not None:
@@ -91,16 +91,9 @@ class Plan:
         return self._results(arguments)
 
     def run_on_fakes(self, *inputs: Any) -> Any:
-        self._check_ranks(inputs)
-        with private._pytorch_internals():
-            is_compiled = torch._guards.TracingContext.try_get() is not None
+        self._layouts.check_ranks(self._name, inputs)
+        is_compiled = private.TracingContext.try_get() is not None
         if is_compiled and any(each._contact is Contact.PEERS for each in self._candidates):
             # To torch.compile, this exception is a graph break.
             raise NotImplementedError(f"{self._name} {NEEDS_ITS_OWN_MEMORY}")
         return self._results(self._complete(*inputs))
-
-    def _check_ranks(self, inputs: Sequence[Any]) -> None:
-        try:
-            self._layouts.check_ranks(inputs)
-        except ArgumentError as error:
-            raise ArgumentError(f"{self._name}: {error}") from None

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from tirx_triton.errors import ArgumentError
+from tirx_triton.pytorch.graph_values import _reach
 from tirx_triton.pytorch.private import guard_scalar
 
 # The operators and functions of doubles that C's library lacks, as cpp/host/arithmetic.h has them.
@@ -75,10 +76,7 @@ def _check_tensor(
 
 
 def _span(tensor: torch.Tensor) -> Any:
-    """How many elements lie from a tensor's first to its last."""
-    if tensor.numel() == 0:
-        return 0
-    return 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))  # noqa: B905
+    return 0 if tensor.numel() == 0 else _reach(tensor)
 
 
 def _integer(name: str, value: Any, dtype: str, low: int, high: int) -> Any:
@@ -110,9 +108,9 @@ def _unsigned(value: Any, bits: int) -> Any:
     return value if 0 <= value < 2**bits else value % 2**bits
 
 
-def _fitting(size: Any, low: int, high: int, problem: str, advice: str) -> Any:
+def _fitting(size: Any, low: int, high: int, problem: str) -> Any:
     if not low <= size <= high:
-        raise ArgumentError(f"{problem}{size}{advice}")
+        raise ArgumentError(problem.replace("{}", f"{size}", 1))
     return size
 
 
@@ -178,18 +176,6 @@ def _math(name: str, *inputs: float) -> float:
         return float(_COMPOSED[name](*inputs))
     kind = ctypes.c_float if name in ("fmaf", "nextafterf") else ctypes.c_double
     return float(ctypes.CFUNCTYPE(kind, *[kind] * len(inputs))((name, _LIBM))(*inputs))
-
-
-def _length(count: Any) -> Any:
-    if count < 0:
-        raise ArgumentError(f"cannot allocate {count} elements")
-    return count
-
-
-def _within(array: list[Any], index: Any) -> Any:
-    if not 0 <= index < len(array):
-        raise ArgumentError("the host program indexes a tensor out of bounds")
-    return index
 
 
 def _advanced(tensor: torch.Tensor, size: Any) -> torch.Tensor:
