@@ -46,7 +46,7 @@ def cases() -> Iterator[Case]:
         yield f"softmax, 32768 x {columns}", "softmax", function, [x, torch.empty_like(x)]
     for name in ("silu_mul", "bias_add", "split_heads"):  # these need the optimiser's variants
         with torch.device("cuda"):
-            inputs, reference, _ = problems.PROBLEMS[name](lambda extent: extent)
+            inputs, reference, *_ = problems.PROBLEMS[name](lambda extent: extent)
         yield name, name, getattr(kernels, name), [*inputs, reference(*inputs).contiguous()]
     steps = gemm_steps()
     for step in ("4. persistence, tile order", "7. overlapped epilogue"):

@@ -1,3 +1,9 @@
-from benchmarks.plain.timing import main
+"""Time the plain kernels, beside the stock backend and a copy.
 
-main()
+python -m benchmarks.plain [NAME ...]
+"""
+
+from benchmarks.plain import problems, timing
+
+if __name__ == "__main__":
+    timing.run(problems.find, list(problems.PROBLEMS), timing.parser(__doc__).parse_args())

@@ -5,24 +5,54 @@ A problem takes `size`, which gives each extent as it is, or shrinks it, or make
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
+
+from benchmarks.plain import kernels
 
 BF16, F32 = torch.bfloat16, torch.float32
 Size = Callable[[int], int]
 
 
 class Problem(NamedTuple):
-    inputs: list[torch.Tensor]  # the kernel's arguments before its output
-    reference: Callable[..., torch.Tensor]
+    inputs: list[torch.Tensor]  # the kernel's arguments before its outputs
+    reference: Callable[..., torch.Tensor | tuple[torch.Tensor, ...]]
     is_cooperative: bool = False
+    accumulates: bool = False  # into outputs that start as zeros
+
+    def expected(self) -> tuple[torch.Tensor, ...]:
+        found = self.reference(*self.inputs)
+        return found if isinstance(found, tuple) else (found,)
+
+    def blank(self, expected: tuple[torch.Tensor, ...]) -> list[torch.Tensor]:
+        """Outputs in which an element that the kernel skips will show."""
+        fill = 0 if self.accumulates else 0xFF
+        return [
+            torch.full((x.nbytes,), fill, dtype=torch.uint8, device=x.device)
+            .view(x.dtype)
+            .view(x.shape)
+            for x in expected
+        ]
+
+
+class Benchmark(NamedTuple):
+    function: Any
+    problem: Callable[[Size], Problem]
 
 
 def normal(dtype: torch.dtype, *shape: int) -> torch.Tensor:
     return torch.randn(shape, dtype=dtype)
+
+
+def halves(*shape: int) -> torch.Tensor:
+    return normal(BF16, *shape)
+
+
+def singles(*shape: int) -> torch.Tensor:
+    return normal(F32, *shape)
 
 
 def vectors(count: int, dtype: torch.dtype, size: Size) -> list[torch.Tensor]:
@@ -51,26 +81,26 @@ def gelu_strided(size: Size) -> Problem:
 
 def bias_add(size: Size) -> Problem:
     m, n = size(16384), size(4096)
-    return Problem([normal(BF16, m, n), normal(BF16, n)], lambda x, bias: x + bias)
+    return Problem([halves(m, n), halves(n)], lambda x, bias: x + bias)
 
 
 def channel_scale(size: Size) -> Problem:
     b, h, s = size(64), size(256), size(56 * 56)
-    return Problem([normal(F32, b, h, s), normal(F32, h)], lambda x, scale: x * scale[:, None])
+    return Problem([singles(b, h, s), singles(h)], lambda x, scale: x * scale[:, None])
 
 
 def split_heads(size: Size) -> Problem:
-    x = normal(BF16, size(8), size(2048), size(32), size(128))
+    x = halves(size(8), size(2048), size(32), size(128))
     return Problem([x], lambda x: x.transpose(1, 2).contiguous())
 
 
 def transpose(size: Size) -> Problem:
-    return Problem([normal(F32, size(8192), size(4096))], lambda x: x.T.contiguous())
+    return Problem([singles(size(8192), size(4096))], lambda x: x.T.contiguous())
 
 
 def concatenate(size: Size) -> Problem:
     m = size(16384)
-    parts = [normal(BF16, m, size(3072)), normal(BF16, m, size(1024))]
+    parts = [halves(m, size(3072)), halves(m, size(1024))]
     return Problem(parts, lambda x, y: torch.cat((x, y), 1))
 
 
@@ -80,11 +110,11 @@ def rope(size: Size) -> Problem:
         return torch.cat((low * cos - high * sin, high * cos + low * sin), -1).to(BF16)
 
     s, h, d = size(16384), size(32), size(64)
-    return Problem([normal(BF16, s, h, 2 * d), normal(F32, s, d), normal(F32, s, d)], rotated)
+    return Problem([halves(s, h, 2 * d), singles(s, d), singles(s, d)], rotated)
 
 
 def embedding(size: Size) -> Problem:
-    table = normal(BF16, size(32000), size(4096))
+    table = halves(size(32000), size(4096))
     ids = torch.randint(len(table), (size(16384),))
     return Problem([table, ids], lambda table, ids: table[ids])
 
@@ -94,23 +124,23 @@ def quantise(size: Size) -> Problem:
         return (x * scale[:, None]).round().clamp(-127, 127).to(torch.int8)
 
     m = size(16384)
-    return Problem([normal(BF16, m, size(4096)), 40 * normal(F32, m)], rounded)
+    return Problem([halves(m, size(4096)), 40 * singles(m)], rounded)
 
 
 def row_norm(size: Size) -> Problem:
     def normed(x: torch.Tensor) -> torch.Tensor:
         return (x * (x.float().square().mean(1, keepdim=True) + 1e-6).rsqrt()).to(BF16)
 
-    return Problem([normal(BF16, size(16384), size(4096))], normed, is_cooperative=True)
+    return Problem([halves(size(16384), size(4096))], normed, is_cooperative=True)
 
 
 def column_sum(size: Size) -> Problem:
-    return Problem([normal(BF16, size(1024), size(65536))], lambda x: x.sum(0, dtype=F32))
+    return Problem([halves(size(1024), size(65536))], lambda x: x.sum(0, dtype=F32))
 
 
 def gemv(size: Size) -> Problem:
     k = size(4096)
-    operands = [normal(BF16, size(16384), k), normal(BF16, k)]
+    operands = [halves(size(16384), k), halves(k)]
     return Problem(operands, lambda a, x: (a.float() * x).sum(1), is_cooperative=True)
 
 
@@ -118,17 +148,17 @@ def stencil(size: Size) -> Problem:
     def blurred(x: torch.Tensor) -> torch.Tensor:
         return F.avg_pool2d(x[None], 3, stride=1, padding=1)[0]
 
-    return Problem([normal(F32, size(8192), size(8192))], blurred)
+    return Problem([singles(size(8192), size(8192))], blurred)
 
 
 def max_pool(size: Size) -> Problem:
-    x = normal(BF16, size(8192), 2 * size(56), 2 * size(56))
+    x = halves(size(8192), 2 * size(56), 2 * size(56))
     return Problem([x], lambda x: F.max_pool2d(x, 2))
 
 
 def tiled_gemm(size: Size) -> Problem:
     m, n, k = size(1024), size(1024), size(1024)
-    return Problem([normal(F32, m, k), normal(F32, k, n)], lambda a, x: a @ x, is_cooperative=True)
+    return Problem([singles(m, k), singles(k, n)], lambda a, x: a @ x, is_cooperative=True)
 
 
 PROBLEMS: dict[str, Callable[[Size], Problem]] = {
@@ -141,11 +171,12 @@ PROBLEMS: dict[str, Callable[[Size], Problem]] = {
 }
 
 
-def poisoned_like(expected: torch.Tensor) -> torch.Tensor:
-    return torch.full_like(expected, torch.nan if expected.is_floating_point() else -128)
+def find(name: str) -> Benchmark:
+    return Benchmark(getattr(kernels, name), PROBLEMS[name])
 
 
-def assert_close(result: torch.Tensor, expected: torch.Tensor) -> None:
+def assert_close(results: Sequence[torch.Tensor], expected: Sequence[torch.Tensor]) -> None:
     """Within a rounding of bfloat16, or the error of a float32 sum in another order."""
-    tolerance = {BF16: 1e-2, F32: 1e-3}.get(expected.dtype, 0)
-    torch.testing.assert_close(result, expected, rtol=tolerance, atol=tolerance)
+    for ours, theirs in zip(results, expected, strict=True):
+        tolerance = {BF16: 1e-2, F32: 1e-3}.get(theirs.dtype, 0)
+        torch.testing.assert_close(ours, theirs, rtol=tolerance, atol=tolerance)

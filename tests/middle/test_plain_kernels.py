@@ -16,9 +16,9 @@ def test_every_variant_gives_the_general_kernels_bits(name):
     function, kinds = getattr(kernels, name), []
     for size in (SMALL.get, lambda extent: SMALL[extent] - 1):
         problem = problems.PROBLEMS[name](size)
-        expected = problem.reference(*problem.inputs)
-        out = problems.poisoned_like(expected)
-        stages = optimised.run(function, *problem.inputs, out)
+        expected = problem.expected()
+        out = problem.blank(expected)
+        stages = optimised.run(function, *problem.inputs, *out)
         problems.assert_close(out, expected)
         kinds.append(optimised.kind(stages))
         if len(kinds) == 1 and not problem.is_cooperative:
