@@ -70,6 +70,7 @@ class ScaledRing(Ring):
             column = i // 4 * 8 + lane % 4 * 2 + i % 2
             total[i] = total[i] * self.columns[column] * self.rows[row + i // 2 % 2 * 8]
         round_to_pairs(pairs, total)
+        T.ptx.fence.proxy.async_.shared__cta()  # TMA will overwrite the scales that were just read
         T.cuda.warp_sync()
         self.scales.empty.arrive(0, pred=lane == 0)
         self.parity ^= 1
