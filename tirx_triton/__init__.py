@@ -18,6 +18,7 @@ from tirx_triton.api.operators import custom_op
 from tirx_triton.api.registration import register_backend
 from tirx_triton.api.triton_calls import block_call, thread_call
 from tirx_triton.errors import ArgumentError, CompileError, CompileWarning, EmulationError
+from tirx_triton.report import CheckError, Finding, LeftOut, Place, Report, Traffic
 from tirx_triton.runtime.export import export_cuda_host
 from tirx_triton.runtime.kernel import Kernel
 from tirx_triton.runtime.mode import emulation
@@ -27,11 +28,17 @@ __version__ = "0.1.0"
 
 __all__ = [
     "ArgumentError",
+    "CheckError",
     "CompileError",
     "CompileWarning",
     "Config",
     "EmulationError",
+    "Finding",
     "Kernel",
+    "LeftOut",
+    "Place",
+    "Report",
+    "Traffic",
     "autotune",
     "block_call",
     "compile",

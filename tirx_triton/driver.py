@@ -155,7 +155,7 @@ def to_ptx(kernel: ir.Kernel) -> tuple[Module, dict[str, str]]:
 def to_binary(kernel: ir.Kernel, analysis: Analysis | None = None) -> Binary:
     """`analysis` learns what the kernel's CUDA C++ does."""
     from tirx_triton import lowering
-    from tirx_triton.analysis.shared_views import shared_views
+    from tirx_triton.analysis.shared_views import shared_uses, shared_views
     from tirx_triton.backend import inspection
     from tirx_triton.backend.compiler import compiler_for
 
@@ -177,6 +177,7 @@ def to_binary(kernel: ir.Kernel, analysis: Analysis | None = None) -> Binary:
         metadata=compiler.metadata(name, module.num_warps),
         scalar_types=tuple("" if p.type.is_address else str(p.type) for p in kernel.params),
         shared_views=shared_views(kernel),
+        shared_uses=shared_uses(kernel),
     )
 
 

@@ -84,7 +84,7 @@ def a_buffer_reused_too_soon(device: torch.device) -> None:
 #
 # A second barrier, at the end of the loop, would do. Two buffers are cheaper: a warp can reach the
 # same buffer again only through the next row's barrier. An argument like that is easy to get wrong,
-# so keep `assert not report.errors` in the kernel's test.
+# so keep `kernel.check(...).require_clean()` in the kernel's test.
 
 
 @tirx_triton.jit
@@ -129,5 +129,25 @@ def a_race_between_blocks(device: torch.device) -> None:
     common.check("sums of columns", sums, x.sum(0), rtol=1e-5, atol=1e-5)
 
 
+# Step 5: at the real size.
+#
+# Some faults need a large grid, as when an index overflows in the last block. `blocks=` runs only
+# the blocks that you choose. The report is then not complete, and says what it left out.
+
+
+def a_few_blocks_of_many(device: torch.device) -> None:
+    x, sums = torch.zeros(100_000, WIDTH), torch.zeros(WIDTH)
+    report = add_rows.check(x, sums, ATOMIC=True, blocks=[0, 1, -1])
+    print(report)
+    assert not report.complete
+    report.require_clean(allow_left_out=True)
+
+
 if __name__ == "__main__":
-    lesson.run(a_missing_barrier, a_buffer_reused_too_soon, two_buffers, a_race_between_blocks)
+    lesson.run(
+        a_missing_barrier,
+        a_buffer_reused_too_soon,
+        two_buffers,
+        a_race_between_blocks,
+        a_few_blocks_of_many,
+    )

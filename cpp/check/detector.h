@@ -7,6 +7,7 @@
 #include <optional>
 #include <tuple>
 
+#include "journal.h"
 #include "shadow.h"
 #include "traffic.h"
 
@@ -15,31 +16,42 @@ namespace tirx_triton::check {
 enum Space { kGlobal, kShared, kLocal, kTensor, kSpaces };
 enum Cost { kFree, kSectors, kPasses };
 
+enum Distance { kSameWarp, kSameBlock, kSameCluster, kApart, kDistances };
+
+struct Sighting {
+  Agent agent;
+  int64_t place;  // an address in global memory, and else an offset in its block or thread
+};
+
 // An instruction's accesses of one kind.
 struct Site {
-  uint16_t kind;
-  Space space;
-  Role role;
-  bool remembered;
-  bool needs_value;
-  Cost cost;
+  uint16_t kind = 0;
+  Space space = kGlobal;
+  Role role = kRead;
+  Cost cost = kFree;
+  bool remembered = true, needs_value = false;
+  bool strong = false;  // at the device's scope
+  bool late = false;    // A dependent launch may have started.
+  uint32_t used = 0;    // a mask of each access's bytes, unless it is all of them
+  Ranges tensors;       // the places where an access may start, unless it is anywhere
   Traffic traffic;
+  bool was_inside = false;
+  std::optional<Sighting> outside;
   // Of its reads of what nothing wrote: the first, and a mask of bytes by the offset of a chunk.
-  Agent unwritten_agent = 0;
-  int64_t unwritten_place = 0;
+  Sighting first_unwritten{};
   std::unordered_map<int64_t, uint16_t> unwritten;
 };
 
-// Masks of planes, in one of which the earlier access must be known. 0 is no requirement.
 struct Rule {
-  uint32_t across_blocks, within_block;
+  // Masks of planes, in one of which the earlier access must be known. 0 is no requirement.
+  std::array<uint32_t, kDistances> required;
   uint32_t telling;  // The planes from which to tell what is missing.
 };
 
 struct Conflict {
   uint32_t earlier_site, later_site;
   uint32_t known, known_in_step;  // masks of planes
-  int distance;                   // 0 within a warp, 1 within a block, and else 2
+  int distance;
   bool same_value, simultaneous;
 
   auto tied() const {
@@ -51,7 +63,7 @@ struct Conflict {
 
 struct Example {
   Agent earlier, later;
-  int64_t place;  // an address in global memory, and else an offset in its block or thread
+  int64_t place;  // as in a Sighting
   int64_t count;
 };
 
@@ -75,6 +87,20 @@ class Detector {
     shadows_[space] = Shadow();
   }
 
+  // This launch may start while `previous` runs. A thread that has waited for it knows `plane`.
+  void Follow(Detector* previous, Plane plane) {
+    previous_ = previous;
+    awaited_ = plane;
+    knowledge.InheritFlags(previous->knowledge, Clock({{Key(plane, 0), Key(plane, 1), 1}}));
+  }
+
+  size_t AddSite(Site site) {
+    // Updates are many, so they are compared with each other only where a scope may be too narrow.
+    compares_updates_[site.space] |= site.role == kUpdate && !site.strong;
+    sites.push_back(std::move(site));
+    return sites.size() - 1;
+  }
+
   // Each thread accesses `size` bytes at each of its `columns` addresses. A `stream` stands in for
   // the threads as the agent. `values`, if given, are stored, to see if they change anything.
   Time Access(uint32_t site, Threads threads, const int64_t* addresses, size_t columns,
@@ -82,6 +108,7 @@ class Detector {
     Current access{site, &sites.at(site)};
     access.stamp.time = knowledge.Tick();
     if (access.site->cost != kFree) CountTraffic(access.site, threads, addresses, size);
+    if (!access.site->tensors.empty()) CheckTensors(access.site, threads, addresses);
     for (size_t i = 0, next; i < threads.count; i = next) {
       access.thread = threads.ids[i];
       Agent agent = stream.value_or(knowledge.agent(access.thread));
@@ -97,6 +124,13 @@ class Detector {
       access.twins = threads.ids + i;
       access.twin_count = next - i;
       for (Record& record : access.approved) record.stamp.time = 0;
+      access.is_early = previous_ != nullptr && access.site->space == kGlobal &&
+                        !knowledge.Knows(access.thread, awaited_, {0, 1, 1});
+      for (uint32_t rest = access.site->used; rest != 0; rest &= rest - 1) {
+        int64_t byte = addresses[i] + __builtin_ctz(rest);
+        Touch(&access, byte, byte + 1);
+      }
+      if (access.site->used != 0) continue;
       if (values != nullptr) {
         // Each piece is judged alone, since two stores may overlap only in part.
         for (size_t j = i * columns; j < (i + 1) * columns; ++j) {
@@ -120,6 +154,8 @@ class Detector {
   Knowledge knowledge;
   std::vector<Site> sites;
   std::map<Conflict, Example> conflicts;
+  // By the sites of the previous launch and of this one.
+  std::map<std::pair<uint32_t, uint32_t>, Example> overlaps;
   std::vector<QuietRange> quiet;  // ascending, and disjoint
   bool missed_reads = false;      // A quiet range was read and then written.
 
@@ -136,6 +172,7 @@ class Detector {
     const int64_t* twins = nullptr;  // The threads that make this same access, `thread` first.
     size_t twin_count = 0;
     bool same_value = false;
+    bool is_early = false;  // The previous launch may still be running.
     // Neighbouring chunks mostly have the same history, so recent verdicts are kept.
     std::array<Record, 4> approved{};
     Record reported{};
@@ -162,6 +199,18 @@ class Detector {
                          });
   }
 
+  void CheckTensors(Site* site, Threads threads, const int64_t* addresses) const {
+    for (int64_t thread : threads) {
+      int64_t place = PlaceOf(site->space, *addresses++);
+      auto holds = [&](const auto& range) { return range.first <= place && place < range.second; };
+      if (std::any_of(site->tensors.begin(), site->tensors.end(), holds)) {
+        site->was_inside = true;
+      } else if (!site->outside) {
+        site->outside = {knowledge.agent(thread), place};
+      }
+    }
+  }
+
   // Whether an access to global memory can be passed over.
   bool IsQuiet(int64_t address, Role role) {
     auto range = std::partition_point(quiet.begin(), quiet.end(),
@@ -173,11 +222,31 @@ class Detector {
   }
 
   void Touch(Current* access, int64_t first, int64_t end) {
-    if (access->site->space == kGlobal && IsQuiet(first, access->site->role)) return;
+    const Site& site = *access->site;
+    bool is_quiet = site.space == kGlobal && IsQuiet(first, site.role) && !site.late;
+    if (is_quiet && !access->is_early) return;
     for (int64_t start = first & -kChunk; start < end; start += kChunk) {
       uint32_t below_end = (1u << std::min<int64_t>(end - start, kChunk)) - 1;
       int skipped = int(std::max<int64_t>(first - start, 0));
-      TouchChunk(access, start, uint16_t(below_end >> skipped << skipped));
+      uint16_t bytes = uint16_t(below_end >> skipped << skipped);
+      if (access->is_early) CompareWithPrevious(*access, start, bytes);
+      if (!is_quiet) TouchChunk(access, start, bytes);
+    }
+  }
+
+  void CompareWithPrevious(const Current& access, int64_t start, uint16_t bytes) {
+    Shadow& shadow = previous_->shadows_[kGlobal];
+    const Chunk* chunk = shadow.Find(start);
+    for (Role role : {kWrite, kUpdate, kRead}) {
+      if (chunk == nullptr || (role == kRead && access.site->role == kRead)) continue;
+      shadow.ForEach(chunk->lists[role], bytes, [&](const Record& record) {
+        const Site& earlier = previous_->sites[record.site];
+        if ((role == kRead && !earlier.late) || (earlier.strong && access.site->strong)) return;
+        Agent agent = Agent(record.stamp.warp) * kWarp + __builtin_ctz(record.stamp.lanes);
+        int64_t place = start + __builtin_ctz(record.bytes & bytes);
+        overlaps.try_emplace({record.site, access.site_number},
+                             Example{agent, knowledge.agent(access.thread), place, 1});
+      });
     }
   }
 
@@ -190,7 +259,10 @@ class Detector {
     }
     bool repeats = false;
     for (Role role : {kWrite, kUpdate, kRead}) {
-      if (role == site.role && role != kWrite) continue;
+      if (role == site.role &&
+          (role == kRead || (role == kUpdate && !compares_updates_[site.space]))) {
+        continue;
+      }
       shadow.ForEach(chunk.lists[role], bytes, [&](const Record& record) {
         int64_t thread = Unordered(access, record);
         if (thread < 0) return;
@@ -230,13 +302,14 @@ class Detector {
   }
 
   uint32_t Required(const Current& access, const Record& record) {
-    const Rule& rule = RuleFor(access, record);
-    return Distance(access.thread, record) < 2 ? rule.within_block : rule.across_blocks;
+    return RuleFor(access, record).required[DistanceTo(access.thread, record)];
   }
 
-  int Distance(int64_t thread, const Record& record) const {
-    Agent differing = knowledge.agent(thread) ^ (Agent(record.stamp.warp) * kWarp);
-    return (differing >= kWarp) + (differing >= kBlockAgents);
+  Distance DistanceTo(int64_t thread, const Record& record) const {
+    Agent own = knowledge.agent(thread), other = Agent(record.stamp.warp) * kWarp;
+    if ((own ^ other) < kBlockAgents) return (own ^ other) < kWarp ? kSameWarp : kSameBlock;
+    Agent cluster = Agent(knowledge.cluster_size()) * kBlockAgents;
+    return cluster > kBlockAgents && own / cluster == other / cluster ? kSameCluster : kApart;
   }
 
   bool IsOrdered(int64_t thread, const Record& record, uint32_t planes) const {
@@ -253,7 +326,7 @@ class Detector {
     // One instruction of one agent may name the same bytes twice.
     if (SameAccess(record, {access->stamp, 0, 0, 0, 0})) return -1;
     uint32_t planes = Required(*access, record);
-    bool by_clock_alone = Distance(access->thread, record) > 0;
+    bool by_clock_alone = DistanceTo(access->thread, record) != kSameWarp;
     for (size_t i = 0; i < access->twin_count && planes != 0; ++i) {
       int64_t thread = access->twins[i];
       bool as_before =
@@ -273,7 +346,7 @@ class Detector {
                         access->site_number,
                         0,
                         0,
-                        Distance(thread, record),
+                        DistanceTo(thread, record),
                         same_value,
                         record.stamp.time == access->stamp.time};
       for (uint32_t rest = RuleFor(*access, record).telling; rest != 0; rest &= rest - 1) {
@@ -299,8 +372,7 @@ class Detector {
     Site& site = *access.site;
     int64_t place = PlaceOf(site.space, start);
     if (site.unwritten.empty()) {
-      site.unwritten_agent = knowledge.agent(access.thread);
-      site.unwritten_place = place + __builtin_ctz(bytes);
+      site.first_unwritten = {knowledge.agent(access.thread), place + __builtin_ctz(bytes)};
     }
     site.unwritten[place] |= bytes;
   }
@@ -313,6 +385,9 @@ class Detector {
   std::vector<std::vector<std::optional<Rule>>> rules_;  // by the later kind, then the earlier
   std::array<Shadow, kSpaces> shadows_;
   std::array<Extent, kSpaces> extents_;
+  std::array<bool, kSpaces> compares_updates_{};
+  Detector* previous_ = nullptr;
+  Plane awaited_ = 0;
 };
 
 }  // namespace tirx_triton::check

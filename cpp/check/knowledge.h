@@ -45,6 +45,7 @@ enum Scope { kBlock, kCluster, kDevice, kScopes };
 // How a strong access takes part in synchronisation.
 struct Order {
   bool reads, writes, acquires, releases;
+  bool observes;  // A reduction reads, but nothing can be acquired through it.
   int scope;
 };
 
@@ -63,12 +64,14 @@ class Knowledge {
     for (auto& times : own_) times.clear();
     for (auto& snapshots : fenced_) snapshots.clear();
     for (auto& clocks : observed_) clocks.clear();
+    fenced_by_others_.clear();
   }
 
   size_t size() const { return agents_.size(); }
   Plane plane_count() const { return Plane(planes_.size()); }
   Agent agent(int64_t thread) const { return agents_[thread]; }
   const Clock& known(int64_t thread) const { return known_[thread]; }
+  int cluster_size() const { return cluster_size_; }
   Time Tick() { return ++now_; }
 
   // Whether `thread` knows of every lane of `stamp`.
@@ -129,7 +132,9 @@ class Knowledge {
   Clock ReleaseFenced(Threads threads, int scope) const {
     const auto& fenced = fenced_[scope];
     if (fenced.empty()) return Clock();
-    return Gather(threads, [&](int64_t t) { return std::pair(&fenced[t].known, fenced[t].time); });
+    Clock own =
+        Gather(threads, [&](int64_t t) { return std::pair(&fenced[t].known, fenced[t].time); });
+    return fenced_by_others_.empty() ? own : own.Join(JoinOf(fenced_by_others_, threads));
   }
 
   void Acquire(Threads threads, const Clock& clock) { JoinInto(&known_, threads, clock); }
@@ -141,11 +146,12 @@ class Knowledge {
   }
 
   // A barrier among those of `threads` that are in the same warp, or block.
-  void Meet(Threads threads, int width) {
+  void Synchronise(Threads threads, int width) {
     threads.ForEachGroup([&](int64_t thread) { return agents_[thread] / width; },
                          [&](Threads group) {
                            Clock all = Release(group);
                            for (int64_t thread : group) known_[thread] = all;
+                           if (width == kBlockAgents) ShareFences(group);
                          });
   }
 
@@ -190,19 +196,30 @@ class Knowledge {
     }
     for (const auto& [address, ids] : by_address) {
       Flag& flag = flags_[address];
-      if (!order.reads) flag = Flag();
+      if (!order.reads) flag.released = {};
       for (int scope = 0; scope <= order.scope; ++scope) {
         auto peers = [&](int64_t thread) { return Peers(thread, scope); };
         Threads{ids.data(), ids.size()}.ForEachGroup(peers, [&](Threads group) {
-          Clock& clock = flag[scope][peers(group.ids[0])];
-          if (order.writes) {
-            clock = clock.Join(order.releases ? Release(group) : ReleaseFenced(group, scope));
-          }
-          if (order.reads) order.acquires ? Acquire(group, clock) : Observe(group, clock, scope);
+          Clock& clock = flag.released[scope][peers(group.ids[0])];
+          if (order.writes) clock = clock.Join(Publish(&flag, group, order, scope));
+          if (order.observes) order.acquires ? Acquire(group, clock) : Observe(group, clock, scope);
         });
       }
     }
   }
+
+  // Whoever acquires what an earlier launch released learns `clock` instead.
+  void InheritFlags(const Knowledge& earlier, const Clock& clock) {
+    for (const auto& [address, flag] : earlier.flags_) {
+      auto released = flag.released[kDevice].find(0);
+      if (released != flag.released[kDevice].end() && released->second.identity() != nullptr) {
+        flags_[address].released[kDevice][0] = clock;
+      }
+    }
+  }
+
+  // Whether some strong store may follow a release, which then has to be remembered for it.
+  bool has_relaxed_stores = true;
 
   void ForgetFlags(int64_t first, int64_t end) {
     flags_.erase(flags_.lower_bound(first), flags_.lower_bound(end));
@@ -213,8 +230,50 @@ class Knowledge {
     Clock known;
     Time time = 0;
   };
-  // What was released at an address: for each scope, to each block, cluster or the one device.
-  using Flag = std::array<std::unordered_map<Agent, Clock>, kScopes>;
+  struct Flag {
+    // What was released at an address: for each scope, to each block, cluster or the one device.
+    std::array<std::unordered_map<Agent, Clock>, kScopes> released;
+    // And by each thread, whose later strong writes here release the same again.
+    std::array<std::unordered_map<Agent, Clock>, kScopes> by_thread;
+  };
+
+  Clock Publish(Flag* flag, Threads threads, Order order, int scope) {
+    auto& by_thread = flag->by_thread[scope];
+    Clock clock = order.releases ? Release(threads) : ReleaseFenced(threads, scope);
+    if (order.releases && has_relaxed_stores) {
+      for (int64_t thread : threads) by_thread[agents_[thread]] = clock;
+    } else if (!by_thread.empty()) {
+      for (int64_t thread : threads) {
+        auto earlier = by_thread.find(agents_[thread]);
+        if (earlier != by_thread.end()) clock = clock.Join(earlier->second);
+      }
+    }
+    return clock;
+  }
+
+  static Clock JoinOf(const std::vector<Clock>& clocks, Threads threads) {
+    std::vector<Clock> distinct;
+    for (int64_t thread : threads) {
+      if (distinct.empty() || distinct.back().identity() != clocks[thread].identity()) {
+        distinct.push_back(clocks[thread]);
+      }
+    }
+    return JoinAll(std::move(distinct));
+  }
+
+  // A fence of the device's scope serves a flag that another thread of the block accesses, if the
+  // block's barrier lies between them. The ISA does not promise this, but reductions rely on it.
+  void ShareFences(Threads group) {
+    if (!fenced_[kDevice].empty()) {
+      Clock all = ReleaseFenced(group, kDevice);
+      fenced_by_others_.resize(size());
+      for (int64_t thread : group) fenced_by_others_[thread] = all;
+    }
+    if (auto& observed = observed_[kDevice]; !observed.empty()) {
+      Clock all = JoinOf(observed, group);
+      for (int64_t thread : group) observed[thread] = all;
+    }
+  }
 
   Agent Peers(int64_t thread, int scope) const {
     Agent block = agents_[thread] / kBlockAgents;
@@ -301,6 +360,7 @@ class Knowledge {
   std::vector<Clock> known_;
   std::vector<std::vector<Time>> own_;  // for each plane
   std::array<std::vector<Snapshot>, kScopes> fenced_;
+  std::vector<Clock> fenced_by_others_;
   std::array<std::vector<Clock>, kScopes> observed_;
   std::map<int64_t, Flag> flags_;  // by address
 };

@@ -46,6 +46,11 @@ class Shadow {
     return (*page)[address % kPageBytes / kChunk];
   }
 
+  const Chunk* Find(int64_t address) const {
+    auto page = pages_.find(address / kPageBytes);
+    return page == pages_.end() ? nullptr : &page->second[address % kPageBytes / kChunk];
+  }
+
   template <typename Visit>
   void ForEach(uint32_t list, uint16_t bytes, Visit visit) {
     while (list != 0) {

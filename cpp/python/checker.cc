@@ -1,6 +1,7 @@
 #include "checker.h"
 
 #include <nanobind/ndarray.h>
+#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/tuple.h>
@@ -65,6 +66,7 @@ void BindClock(nb::module_& module) {
 void BindKnowledge(nb::module_& module) {
   nb::class_<Knowledge>(module, "Knowledge")
       .def("begin_wave", &Knowledge::BeginWave)
+      .def_rw("has_relaxed_stores", &Knowledge::has_relaxed_stores)
       .def("tick", &Knowledge::Tick)
       .def("unaware", OnThreads(&Knowledge::Unaware))
       .def("now", OnThreads(&Knowledge::Now))
@@ -72,7 +74,7 @@ void BindKnowledge(nb::module_& module) {
       .def("release_fenced", OnThreads(&Knowledge::ReleaseFenced))
       .def("acquire", OnThreads(&Knowledge::Acquire))
       .def("observe", OnThreads(&Knowledge::Observe))
-      .def("meet", OnThreads(&Knowledge::Meet))
+      .def("synchronise", OnThreads(&Knowledge::Synchronise))
       .def("copy", OnThreads(&Knowledge::Copy))
       .def("fence", OnThreads(&Knowledge::Fence))
       .def("complete",
@@ -81,10 +83,10 @@ void BindKnowledge(nb::module_& module) {
              self.Complete(ThreadsOf(self, ids), plane, times.data());
            })
       .def("signal", [](Knowledge& self, Ids ids, Ids addresses, bool reads, bool writes,
-                        bool acquires, bool releases, int scope) {
+                        bool acquires, bool releases, bool observes, int scope) {
         Require(addresses.size() == ids.size(), "each thread needs an address");
         self.Signal(ThreadsOf(self, ids), addresses.data(),
-                    {reads, writes, acquires, releases, scope});
+                    {reads, writes, acquires, releases, observes, scope});
       });
 }
 
@@ -95,26 +97,39 @@ void Construct(Detector* self, const std::vector<std::tuple<int, bool, bool>>& p
   std::vector<QuietRange> ranges;
   for (auto [first, end] : quiet) ranges.push_back({first, end});
   auto call = [rule](int earlier, int later) {
-    using Masks = std::tuple<uint32_t, uint32_t, uint32_t>;
-    auto [across_blocks, within_block, telling] = nb::cast<Masks>(rule(earlier, later));
-    return Rule{across_blocks, within_block, telling};
+    using Masks = std::pair<std::array<uint32_t, kDistances>, uint32_t>;
+    auto [required, telling] = nb::cast<Masks>(rule(earlier, later));
+    return Rule{required, telling};
   };
   new (self) Detector(std::move(specs), call, std::move(ranges));
 }
 
-size_t AddSite(Detector& self, uint16_t kind, int space, int role, bool remembered,
-               bool needs_value, int cost) {
-  self.sites.push_back(
-      {kind, Space(space), Role(role), remembered, needs_value, Cost(cost), {}, 0, 0, {}});
-  return self.sites.size() - 1;
+size_t AddSite(Detector& self, uint16_t kind, int space, int role, int cost, bool remembered,
+               bool needs_value, bool strong, bool late, uint32_t used, Ranges tensors) {
+  return self.AddSite({kind,
+                       Space(space),
+                       Role(role),
+                       Cost(cost),
+                       remembered,
+                       needs_value,
+                       strong,
+                       late,
+                       used,
+                       std::move(tensors),
+                       {},
+                       false,
+                       {},
+                       {},
+                       {}});
 }
 
 Time Access(Detector& self, uint32_t site, Ids ids, Ids addresses, int64_t size,
             std::optional<Agent> stream, std::optional<Array<uint8_t>> values) {
   Require(ids.size() > 0 && addresses.size() % ids.size() == 0, "each thread needs its addresses");
   size_t columns = addresses.size() / ids.size();
-  Require(columns == 1 || self.sites.at(site).cost == kFree,
-          "costs go with one address for each thread");
+  const Site& known = self.sites.at(site);
+  Require(columns == 1 || (known.cost == kFree && known.used == 0 && known.tensors.empty()),
+          "this site has one address for each thread");
   Require(!values || values->size() == addresses.size() * size, "each address needs a value");
   return self.Access(site, ThreadsOf(self.knowledge, ids), addresses.data(), columns, size, stream,
                      values ? values->data() : nullptr);
@@ -129,12 +144,22 @@ nb::list Conflicts(const Detector& self) {
   return rows;
 }
 
+void BindJournal(nb::module_& module) {
+  nb::class_<Journal>(module, "Journal")
+      .def(nb::init<>())
+      .def("note", [](Journal& self, Ids addresses,
+                      int64_t size) { self.Note(addresses.data(), addresses.size(), size); })
+      .def("swap", &Journal::Swap)
+      .def("changes", &Journal::Changes);
+}
+
 }  // namespace
 
 void BindChecker(nb::module_& module) {
   using namespace nb::literals;
   BindClock(module);
   BindKnowledge(module);
+  BindJournal(module);
   nb::class_<Detector>(module, "Detector")
       .def("__init__", Construct)
       .def_ro("knowledge", &Detector::knowledge)
@@ -144,10 +169,28 @@ void BindChecker(nb::module_& module) {
              Require(space > kGlobal && space < kSpaces && stride > 0, "this cannot be placed");
              self.Place(Space(space), base, bytes, stride);
            })
-      .def("add_site", AddSite)
+      .def("follow", &Detector::Follow)
+      .def("add_site", AddSite, "kind"_a, "space"_a, "role"_a, "cost"_a, "remembered"_a,
+           "needs_value"_a, "strong"_a, "late"_a, "used"_a, "tensors"_a)
       .def("access", Access, "site"_a, "ids"_a, "addresses"_a, "size"_a, "stream"_a.none(),
            "values"_a.none())
       .def("conflicts", Conflicts)
+      .def("overlaps",
+           [](const Detector& self) {
+             nb::list rows;
+             for (const auto& [sites, example] : self.overlaps) {
+               rows.append(nb::make_tuple(sites.first, sites.second, example.earlier, example.later,
+                                          example.place));
+             }
+             return rows;
+           })
+      .def("overrun",
+           [](const Detector& self,
+              size_t number) -> std::optional<std::tuple<Agent, int64_t, bool>> {
+             const Site& site = self.sites.at(number);
+             if (!site.outside) return std::nullopt;
+             return std::tuple(site.outside->agent, site.outside->place, site.was_inside);
+           })
       .def("written_ranges",
            [](const Detector& self) {
              std::vector<std::pair<int64_t, int64_t>> ranges;
@@ -165,7 +208,7 @@ void BindChecker(nb::module_& module) {
         const Site& site = self.sites.at(number);
         std::vector<std::pair<int64_t, uint16_t>> chunks(site.unwritten.begin(),
                                                          site.unwritten.end());
-        return std::tuple(site.unwritten_agent, site.unwritten_place, chunks);
+        return std::tuple(site.first_unwritten.agent, site.first_unwritten.place, chunks);
       });
 }
 

@@ -23,7 +23,8 @@ class EmulatedDevice final : public Device {
     Reach reach(*view);
     if (reach.span == 0 || view->data == nullptr) return;
     Word lowest = view->address() - Bytes(view->dtype, reach.below);
-    nb::object placed = python_.attr("place")(param.name, lowest, Bytes(view->dtype, reach.span));
+    nb::object placed = python_.attr("place")(param.name, lowest, Bytes(view->dtype, reach.span),
+                                              view->address() - lowest);
     view->byte_offset += nb::cast<Word>(placed) - lowest;
   }
 
@@ -54,7 +55,8 @@ class EmulatedDevice final : public Device {
     };
     python_.attr("launch")(kernel.name, params, shape(kGrid), shape(kBlock),
                            config.has(kCluster) ? shape(kCluster) : nb::none(),
-                           config[kSharedBytes], config[kCooperative] != 0);
+                           config[kSharedBytes], config[kCooperative] != 0,
+                           config[kProgrammaticSerialization] != 0);
   }
 
   Word CallPacked(const std::string& name, const std::vector<PackedArg>& arguments,

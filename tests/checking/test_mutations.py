@@ -61,9 +61,6 @@ def test_every_deletion_is_reported_or_harmless(name):
     for mutant in mutation.mutants(kernel):
         report = mutant.kernel.check(*arguments)
         kinds = [error.kind for error in report.errors]
-        # Without a warp's barrier, or the block's if that is one warp, a kernel may only be lucky.
-        if "warp_sync" in mutant.text or name == "first_box":
-            kinds += [hint.kind for hint in report.hints if hint.kind == "warp in step"]
         reason = why_harmless(name, mutant)
         print(f"{name}:{mutant.line}: {', '.join(kinds) or f'harmless: {reason}'}")
         if bool(kinds) == bool(reason):

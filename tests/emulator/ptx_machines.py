@@ -1,6 +1,7 @@
 """Runs raw PTX on the emulator or on a GPU, through one interface."""
 
 import ctypes
+import functools
 from dataclasses import dataclass
 
 import numpy as np
@@ -141,10 +142,8 @@ class Checked(Emulator):
     """Leaves what it found in `report`."""
 
     def _start(self, module, params, memory, **options):
-        def launch(observer):
-            module.launch("main", params, memory, observer=observer, **options)
-
-        checker, fault = Checker({}), None
+        launch = functools.partial(module.launch, "main", params, memory, **options)
+        checker, fault = Checker(), None
         try:
             checker.launch("main", launch, module, memory)
         except EmulationError as error:

@@ -126,10 +126,10 @@ def test_a_loop_on_a_timer_ends(machine, timer):
 
 def test_a_bounded_loop_of_volatile_reads_is_not_a_deadlock(machine):
     body = """mov.u32 %r0, 0; more: ld.volatile.u32 %r1, [%a0]; add.u32 %r0, %r0, %r1;
-    setp.lt.u32 %p0, %r0, 1000; @%p0 bra more; st.u32 [%a0], %r0;"""
+    setp.lt.u32 %p0, %r0, 25000; @%p0 bra more; st.u32 [%a0], %r0;"""
     total = np.ones(1, np.uint32)
     machine.run(body, total, block=1)
-    assert total[0] == 1000
+    assert total[0] == 25000
 
 
 def test_module_variables_last_between_launches():

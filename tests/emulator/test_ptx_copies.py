@@ -234,3 +234,37 @@ def test_a_store_reads_its_source_until_it_is_waited_for(emulator, in_flight, st
     out = np.zeros(4, np.uint32)
     emulator.run(body, out, block=1, shared=16)
     assert out[0] == stored
+
+
+# Hopper, or the PTX version of these tests, lacks the next three, so they are only emulated.
+
+
+def test_a_bulk_load_ignores_the_bytes_beyond_its_tensor(emulator):
+    source, out = np.arange(43, dtype=np.uint8), np.zeros(48, np.uint8)
+    body = f"""{START} {expect(48)}
+    @%p0 cp.async.bulk.shared::cta.global.{COMPLETE}.ignore_oob [%s], [%a0], 48, 3, 5, [{BARRIER}];
+    {wait(BARRIER)} {shared_copy(1, 48, to_shared=False)}"""
+    emulator.run(body, source, out, shared=SHARED + 8)
+    assert out.tolist() == [255] * 3 + list(range(3, 43)) + [255] * 5
+
+
+def test_a_bulk_store_writes_the_bytes_of_its_mask(emulator):
+    source, out = np.arange(1, 33, dtype=np.uint8), np.zeros(32, np.uint8)
+    body = f"""{shared_copy(0, 32, to_shared=True)} setp.eq.u32 %p0, %t, 0;
+    @%p0 cp.async.bulk.global.shared::cta.bulk_group.L2::cache_hint.cp_mask
+    [%a1], [%s], 32, 0, 0x8006; {FLUSH}"""
+    emulator.run(body, source, out, shared=32)
+    assert out.tolist() == [n + 1 if n % 16 in (1, 2, 15) else 0 for n in range(32)]
+
+
+def test_both_types_of_phase_advance_together(emulator):
+    def test(kind, results, offset):
+        return f"""mbarrier.test_wait.parity.phase_type::{kind}.shared.b64
+        {results}, [{BARRIER}], 0; selp.u32 %r1, 1, 0, %p1; st.u32 [%a0+{offset}], %r1;"""
+
+    body = f"""{START} {test("conditional", "%p1", 0)} mbarrier.arrive.shared.b64 _, [{BARRIER}];
+    {test("conditional", "%p1", 4)} {test("primary", "%p1|%p2, %c0", 8)}
+    {test("primary", "%p2|%p1", 12)}"""
+    out = np.full(4, 9, np.uint32)
+    emulator.run(body, out, block=1, shared=SHARED + 8)
+    assert out.tolist() == [0, 1, 1, 0]

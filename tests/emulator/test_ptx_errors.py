@@ -62,6 +62,19 @@ FAULTS = {
     """and.b32 %r1, %t, 31; setp.ne.u32 %p1, %r1, 0;
     spin: @%p1 bra tell; ld.volatile.u32 %r0, [%a0]; tell: shfl.sync.idx.b32 %r0, %r0, 0, 31, -1;
     setp.eq.u32 %p0, %r0, 0; @%p0 bra spin;""": "no thread can make progress",
+    """spin: ld.volatile.u32 %r0, [%a0]; add.u32 %r1, %r1, 1; setp.eq.u32 %p0, %r0, 0;
+    @%p0 bra spin; setp.eq.u32 %p0, %r1, 9; @%p0 exit;""": "deadlock in kernel main: no thread",
+    """mov.u32 %r1, 0; spin: ld.volatile.u32 %r0, [%a0]; add.u32 %r1, %r1, 1;
+    setp.gt.u32 %p1, %r1, 2000000000; @%p1 bra late; setp.eq.u32 %p0, %r0, 0; @%p0 bra spin;
+    exit; late: trap;""": "main: no thread can",
+    "spin: ld.global.u32 %r0, [%a0]; setp.eq.u32 %p0, %r0, 0; @%p0 bra spin;": "can make progress",
+    "mov.u64 %d0, -8; st.bulk.shared::cta [%s], %d0, 0;": "st.bulk's size must be",
+    "bar.sync %t;": "only the barriers 0 to 15",
+    "and.b32 %r0, %t, 1; bar.sync %r0;": "the lanes of a warp name different barriers",
+    """setp.lt.u32 %p0, %t, 32; @%p0 bar.arrive 1, 64;
+    @!%p0 bar.red.or.pred %p1, 1, 64, %p0;""": "only some warps reduce at barrier 1",
+    f"{INIT} @%p0 {COPY}.ignore_oob [%s], [%a0], 272, 0, 15, [%s+512];": "load of 257 bytes",
+    f"{INIT} @%p0 {COPY}.ignore_oob [%s], [%a0], 272, 0, 16, [%s+512];": "at most 15 bytes",
     "setp.eq.u32 %p0, %t, 3; @%p0 exit; wgmma.fence.sync.aligned;": "needs all 32 threads",
     WAIT: "the mbarrier has not been initialised",
     INIT + WAIT: "phase 0 of the mbarrier at byte 512 of shared memory, which lacks 1 of its 1",

@@ -38,11 +38,11 @@ def spin(load):
     return f"again: {load} %r5, [%a1]; setp.eq.u32 %p5, %r5, 0; @%p5 bra again;"
 
 
-def check(body, *extra, block=64, **launch):
+def check(body, *extra, block=64, shared=8448, **launch):
     data = np.arange(1000, 1000 + 2**17, dtype=np.uint32)
     machine = Checked()
     text = f"{PROLOGUE}\n{body}".replace(";", ";\n")
-    machine.run(text, data, np.zeros(64, np.uint32), *extra, block=block, shared=8448, **launch)
+    machine.run(text, data, np.zeros(64, np.uint32), *extra, block=block, shared=shared, **launch)
     return machine.report
 
 
@@ -66,9 +66,9 @@ def tensor_memory(body):
     @%p1 tcgen05.dealloc.cta_group::1.sync.aligned.b32 %r20, 32;"""
 
 
-def wgmma(accumulate=0, swizzle=0):
+def wgmma(accumulate=0, swizzle=0, stride=1024):
     return f"""bfe.u32 %r7, %s, 4, 14; cvt.u64.u32 %d7, %r7;
-    or.b64 %d7, %d7, {swizzle << 62 | (64 if swizzle else 8) << 32:#x};
+    or.b64 %d7, %d7, {swizzle << 62 | (stride >> 4 if swizzle else 8) << 32:#x};
     wgmma.mma_async.sync.aligned.m64n8k16.f32.bf16.bf16 {registers(4, 10)}, %d7, %d7,
     {accumulate}, 1, 1, 0, 0;"""
 
@@ -149,8 +149,8 @@ CASES = {
     "release and acquire": (
         "race",
         publish(
-            "st.<<release||relaxed>>.<<gpu||cta>>.global.u32 [%a1], 1;",
-            spin("ld.<<acquire||relaxed>>.<<gpu||cluster>>.global.u32"),
+            "st.<<release||relaxed>>.gpu.global.u32 [%a1], 1;",
+            spin("ld.<<acquire||relaxed>>.gpu.global.u32"),
         ),
         {"grid": 2},
     ),
@@ -182,6 +182,156 @@ CASES = {
         "race",
         """ld.global.u32 %r3, [%a0]; @%p0 st.shared.u64 [%s], %a0; <<bar.sync 0;>>
         @%p0 ld.shared.u64 %d2, [%s]; @%p0 st.u32 [%d2], 1;""",
+        {},
+    ),
+    "the last block sums, with fences in other threads than the atomic": (
+        "race",
+        """st.global.u32 [%d1], %t; <<membar.gl;>> <<bar.sync 0;>>
+        @%p0 atom.global.add.u32 %r3, [%a1], 1; @%p0 st.shared.u32 [%s], %r3; bar.sync 0;
+        ld.shared.u32 %r3, [%s]; setp.ne.u32 %p4, %r3, 2; @%p4 exit; <<membar.gl;>>
+        mad.wide.u32 %d2, %t, 4, %a0; ld.global.u32 %r4, [%d2];""",
+        {"grid": 3},
+    ),
+    "the scope of atomics": ("race", "red.<<gpu||cta>>.global.add.u32 [%a1], 1;", {"grid": 2}),
+    "the scope of atomics in a cluster": (
+        "race",
+        "red.<<cluster||cta>>.global.add.u32 [%a1], 1;",
+        PAIR,
+    ),
+    "the scope of a flag": (
+        "race",
+        """@%p3 st.relaxed.<<gpu||cluster>>.u32 [%a1], 1;
+        @!%p2 ld.relaxed.<<sys||cta>>.u32 %r3, [%a1];""",
+        {"grid": 2},
+    ),
+    "the size of a flag": (
+        "race",
+        "@%p3 st.relaxed.gpu.<<u64||u32>> [%a1], 1; @!%p2 ld.relaxed.gpu.u64 %d3, [%a1];",
+        {"grid": 2},
+    ),
+    "a reduction acquires nothing": (
+        "race",
+        publish(
+            "st.release.gpu.global.u32 [%a1+4], 1; st.relaxed.gpu.global.u32 [%a1], 1;",
+            spin("ld.relaxed.gpu.global.u32")
+            + "<<atom.global.add.u32 %r3,||red.global.add.u32>> [%a1+4], 1; fence.acq_rel.gpu;",
+        ),
+        {"grid": 2},
+    ),
+    "a release, and then a relaxed store of the same flag": (
+        "race",
+        publish(
+            "st.release.gpu.global.u32 [%a1<<||+4>>], 0; st.relaxed.gpu.global.u32 [%a1], 1;",
+            spin("ld.acquire.gpu.global.u32"),
+        ),
+        {"grid": 2},
+    ),
+    "lanes that add to one counter": (
+        "race",
+        """and.b32 %r4, %t, <<31||3>>; mad.wide.u32 %d2, %r4, 4, %a1;
+        ld.global.u32 %r3, [%d2]; add.u32 %r3, %r3, 1; st.global.u32 [%d2], %r3;""",
+        {"block": 32},
+    ),
+    "lanes in step": (
+        "warp in step",
+        f"{FILL} <<bar.warp.sync -1;>> xor.b32 %r2, %r1, 4; {USE}",
+        {},
+    ),
+    "one lane arrives for its warp": (
+        "warp in step",
+        f"""{init(1)} bar.sync 0; @%p1 {FILL} <<bar.warp.sync -1;>>
+        @%p0 mbarrier.arrive.shared.b64 _, [{BAR}]; @%p1 exit; {wait(BAR)} {USE}""",
+        {},
+    ),
+    "a stage that threads read and TMA refills": (
+        "proxy fence",
+        f"""{init(1)} bar.sync 0; {expect(256)} @%p0 {BULK_LOAD} [%s], [%a1], 256, [{BAR}];
+        {wait(BAR)} {USE} <<fence.proxy.async.shared::cta;>> bar.sync 0;
+        {expect(256)} @%p0 {BULK_LOAD} [%s], [%a1], 256, [{BAR}]; {wait(BAR, 1)}""",
+        {},
+    ),
+    "bytes that a masked copy leaves alone": (
+        "wait",
+        f"""{FILL} fence.proxy.async; bar.sync 0; @!%p0 exit;
+        {BULK_STORE}.cp_mask [%a1], [%s], 32, 0x00ff; st.global.u8 [%a1+<<24||23>>], 9;
+        cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;""",
+        {},
+    ),
+    "a barrier for full, and another for empty": (
+        "barrier reuse",
+        """mov.u32 %r4, <<2||1>>; @%p1 bra writer; bar.sync 1, 64; bar.arrive %r4, 64; exit;
+        writer: bar.arrive 1, 64; bar.sync %r4, 64;""",
+        {},
+    ),
+    "two pairs of warps, and their barriers": (
+        "barrier reuse",
+        "shr.u32 %r4, %t, 6; bar.sync <<%r4||1>>, 64; bar.sync 2; bar.sync 1, 128;",
+        {"block": 128},
+    ),
+    "half a warp at each of two barriers": (
+        "divergence",
+        """setp.lt.u32 %p4, %t, 9; @%p4 bra other; barrier.sync<<||.aligned>> 0; exit;
+        other: barrier.sync 0;""",
+        {},
+    ),
+    "half a warp at each of two cluster barriers": (
+        "divergence",
+        """setp.lt.u32 %p4, %t, 9; @%p4 bra other; barrier.cluster.arrive<<||.aligned>>; bra end;
+        other: barrier.cluster.arrive; end: barrier.cluster.wait;""",
+        PAIR,
+    ),
+    "two arrivals at the cluster's barrier": (
+        "fault",
+        f"barrier.cluster.arrive; <<barrier.cluster.wait;>> {CLUSTER}",
+        PAIR,
+    ),
+    "a phase that nothing waits for": (
+        "mbarrier phase",
+        f"""{init(1)} @!%p0 exit; mbarrier.arrive.shared.b64 _, [{BAR}]; <<{wait(BAR)}>>
+        mbarrier.arrive.shared.b64 _, [{BAR}];""",
+        {},
+    ),
+    "more registers than the block has": (
+        "deadlock",
+        """setp.lt.u32 %p4, %t, 128; @%p4 setmaxnreg.dec.sync.aligned.u32 <<40||48>>;
+        @!%p4 setmaxnreg.inc.sync.aligned.u32 <<232||240>>; bar.sync 0;""",
+        {"block": 384},
+    ),
+    "one setmaxnreg after another": (
+        "setmaxnreg",
+        "setmaxnreg.dec.sync.aligned.u32 88; <<bar.sync 0;>> setmaxnreg.inc.sync.aligned.u32 96;",
+        {"block": 128},
+    ),
+    "setmaxnreg's direction, and its warps": (
+        "fault",
+        """<<||@%p1>> setmaxnreg.dec.sync.aligned.u32 88; bar.sync 0;
+        setmaxnreg.<<inc||dec>>.sync.aligned.u32 96;""",
+        {"block": 128},
+    ),
+    "a shared variable beside another": (
+        "fault",
+        """.shared .u32 first[64]; .shared .u32 second[64]; @%p0 st.shared.u32 [second], 1;
+        mov.u32 %r4, first; mad.lo.u32 %r4, %t, 4, %r4; st.shared.u32 [%r4<<||+4>>], %t;
+        cvt.u64.u32 %d2, %r4; cvta.shared.u64 %d2, %d2; ld.u32 %r3, [%d2<<||+4>>];""",
+        {},
+    ),
+    "a load that is longer than the program's": (
+        "race",
+        """@%p0 st.shared.v4.u32 [%s], {1, 2, 3, 4}; bar.sync 0;
+        @%p0 st.shared.u32 [%s+<<4||8>>], 9; .pragma "used_bytes_mask 0xf0f";
+        @!%p1 ld.shared.v4.u32 {%r3, %r4, %r5, %r6}, [%s];""",
+        {},
+    ),
+    "an unwritten flag": (
+        "unwritten",
+        """<<@%p0 st.shared.u32 [%s], 0;>> bar.sync 0; ld.shared.u32 %r3, [%s];
+        setp.eq.u32 %p4, %r3, 1; @%p4 st.global.u32 [%d1], 5;""",
+        {},
+    ),
+    "an unwritten flag that is compared with a register": (
+        "unwritten",
+        """<<@%p0 st.shared.u16 [%s], 0;>> bar.sync 0; ld.shared.u16 %r3, [%s];
+        add.u32 %r4, %r9, 777; setp.eq.u32 %p4, %r4, %r3; @%p4 st.global.u32 [%d1], 5;""",
         {},
     ),
     "distributed shared memory": (
@@ -420,15 +570,55 @@ def test_a_descriptor_needs_the_swizzle_of_the_copy():
 
 
 @pytest.mark.parametrize(
+    ("rows", "stride", "errors"),
+    [(64, 512, ["stride"]), (64, 0, ["stride"]), (64, 2048, ["stride"]), (128, 2048, [])],
+)
+def test_a_descriptor_may_skip_rows_but_not_repeat_them_or_leave_the_tile(rows, stride, errors):
+    bar, tensor = "%s+16384", TensorMap(np.zeros((128, 64), np.uint16), 9, (64, rows), 3)
+    body = f"""{init(1, bar)} bar.sync 0;
+    @%p0 mbarrier.arrive.expect_tx.shared.b64 _, [{bar}], {128 * rows};
+    @%p0 {TENSOR_LOAD_2D} [%s], [%a2, {{0, 0}}], [{bar}]; {wait(bar)} {WGMMA_FENCE}
+    {wgmma(swizzle=1, stride=stride)} {WGMMA_COMMIT} {WGMMA_WAIT}"""
+    report = check(body, tensor, block=128, shared=16392)
+    assert [error.kind for error in report.errors] == errors, report
+    assert not errors or f"has {stride} bytes, and the tile 1024" in report.errors[0].missing
+
+
+@pytest.mark.parametrize(
+    "pause", [wait(BAR), "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;"]
+)
+def test_a_tensor_map_may_not_change_while_a_copy_may_read_it(pause):
+    body = f"{init(1)} @!%p0 exit;"
+    for offset in range(0, 128, 16):
+        body += f"ld.v2.u64 {{%d2, %d3}}, [%a2+{offset}];"
+        body += f"st.global.v2.u64 [%a0+{offset}], {{%d2, %d3}};"
+    body += f"""fence.proxy.tensormap::generic.release.gpu;
+    fence.proxy.tensormap::generic.acquire.gpu [%a0], 128; {expect(8192)}
+    {TENSOR_LOAD_2D} [%s], [%a0, {{0, 0}}], [{BAR}]; <<{pause}>>
+    tensormap.replace.tile.global_address.global.b1024.b64 [%a0], %a1; {wait(BAR)}"""
+    assert_each_change_is_an_error("wait", body, tile_map(0))
+
+
+def test_a_spin_on_a_plain_flag_ends():
+    """LLVM loads such a flag once, and leaves a branch to itself."""
+    report = check(
+        """@%p2 bra writer; ld.global.u32 %r3, [%a1]; setp.ne.u32 %p4, %r3, 0; @%p4 exit;
+        again: add.u32 %r4, %r4, 1; bra again; writer: @%p0 st.global.u32 [%a1], 1;""",
+        grid=2,
+    )
+    assert [error.kind for error in report.errors] == ["race", "deadlock"], report
+    assert report.cut_short
+
+
+@pytest.mark.parametrize(
     ("kind", "body"),
     [
         ("same value", "st.shared.u32 [%s], 7; ld.shared.u32 %r3, [%s];"),
         ("same value", "st.global.u32 [%a1], 1;"),
-        ("warp in step", f"{FILL} xor.b32 %r2, %r1, 4; {USE}"),
         (
             "warp in step",
-            f"""{init(1)} bar.sync 0; @%p1 {FILL} @%p0 mbarrier.arrive.shared.b64 _, [{BAR}];
-            @%p1 exit; {wait(BAR)} {USE}""",
+            """st.volatile.shared.u32 [%r1], %t; xor.b32 %r2, %r1, 4;
+            ld.volatile.shared.u32 %r3, [%r2];""",
         ),
     ],
 )

@@ -164,6 +164,27 @@ def test_fp8_with_k_of_64_on_sm_107(emulator, rng, transposed):
     np.testing.assert_array_equal(out.view("f4"), product(a, b))
 
 
+@pytest.mark.parametrize("from_tensor_memory", [False, True])
+def test_fp6_has_no_padding_with_k_of_64(emulator, rng, from_tensor_memory):
+    codes, b = rng.integers(0, 64, (128, 64), np.uint8), small_integers(rng, (128, 64), "e4m3")
+    rows = [sum(int(code) << 6 * at for at, code in enumerate(row)) for row in codes]
+    packed = np.array([list(row.to_bytes(64, "little")) for row in rows], np.uint8)
+    data, issue = operands(packed, b)
+    left = "[%r200+128]" if from_tensor_memory else "%d0"
+    issue += f"""tcgen05.cp.cta_group::1.128x256b [%r200+128], %d0; add.u64 %d2, %d0, 2;
+    tcgen05.cp.cta_group::1.128x256b [%r200+136], %d2; tcgen05.mma.cta_group::1.kind::f8f6f4
+    [%r200], {left}, %d1, {instruction_descriptor(128, 128, 0, 1 << 4 | 3 << 7 | 1 << 29)}, 0;"""
+    out = run(emulator, issue, data, 128, target="sm_107a")
+    np.testing.assert_array_equal(out.view("f4"), product(codes.view(ml_dtypes.float6_e2m3fn), b))
+
+
+def test_a_sparse_mma_with_the_longer_k_is_refused_at_its_line(emulator):
+    word = instruction_descriptor(128, 128, 5, 1 << 4 | 1 << 2 | 1 << 29)
+    issue = f"tcgen05.mma.sp.cta_group::1.kind::f8f6f4 [%r200], 0, 0, [%r200], {word}, 0;"
+    with pytest.raises(EmulationError, match=r"PTX line \d+: the emulator does not model sparse"):
+        run(emulator, issue, [np.zeros(0)], 1, target="sm_107a")
+
+
 @pytest.mark.parametrize(
     ("kind", "bits", "target", "message"),
     [

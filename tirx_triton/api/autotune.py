@@ -76,8 +76,8 @@ class _Tuning:
     def emulate(self, *arguments: object) -> Any:
         return self._run(arguments, emulated=True)
 
-    def check(self, *arguments: object) -> Any:
-        return self.tuner._select(self, arguments, True).check(*arguments)
+    def _to_check(self, arguments: Arguments) -> tuple[Kernel, Arguments]:
+        return self.tuner._select(self, arguments, True), arguments
 
     def _run(self, arguments: Arguments, emulated: bool) -> Any:
         if direct.is_traced(arguments):

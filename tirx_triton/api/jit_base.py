@@ -17,8 +17,9 @@ from tirx_triton.frontend.constexprs import exact_values
 from tirx_triton.frontend.templates import Template
 from tirx_triton.pytorch import direct
 from tirx_triton.pytorch.direct import Launcher, traced_by_dynamo
+from tirx_triton.report import Report
 from tirx_triton.runtime import mode
-from tirx_triton.runtime.kernel import holds_its_grid
+from tirx_triton.runtime.kernel import Kernel, holds_its_grid
 
 _L = TypeVar("_L", bound=Launcher)
 
@@ -83,10 +84,23 @@ class Specialising(abc.ABC, Generic[_L]):
         launcher, arguments = self._resolve(args, kwargs)
         return launcher.emulate(*arguments)
 
-    def check(self, /, *args: object, **kwargs: object) -> Any:
-        """Emulate, and report races, missing fences, faults and slow accesses."""
+    def check(self, /, *args: object, **kwargs: Any) -> Report:
+        """As `Kernel.check`, whose options it takes.
+
+        Where the function has a parameter of an option's name, that option is `check_<name>`.
+        """
+        options = {}
+        for name in ("blocks", "budget", "strict", "after"):
+            keyword = f"check_{name}" if name in self.binder.signature.parameters else name
+            if keyword in kwargs:
+                options[name] = kwargs.pop(keyword)
+        kernel, arguments = self._to_check(args, **kwargs)
+        return kernel.check(*arguments, **options)
+
+    def _to_check(self, args: Arguments, /, **kwargs: object) -> tuple[Kernel, Arguments]:
+        """The kernel that a call runs in the emulator, and its arguments."""
         launcher, arguments = self._resolve(args, kwargs)
-        return launcher.check(*arguments)
+        return launcher._to_check(arguments)
 
     def _trace(self, args: Arguments, kwargs: Values, emulated: bool) -> Any:
         from tirx_triton.pytorch import graphs

@@ -41,6 +41,8 @@ class Binary:
     scalar_types: tuple[str, ...] = ()  # TIRx's name for each parameter's type, "" for an address
     # The tensors in dynamic shared memory, for messages: each one's name, offset and size.
     shared_views: tuple[tuple[str, int, int], ...] = ()
+    # Which of them a line may index: its file, its number, and a tensor's offset and size.
+    shared_uses: tuple[tuple[str, int, int, int], ...] = ()
 
     @property
     def nvshmem_version(self) -> tuple[int, ...] | None:

@@ -1,4 +1,4 @@
-"""The global memory that each instruction of a launch may access."""
+"""The global and shared memory that each instruction of a launch may access."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from tirx_triton.ptx.scalars import Array
 from . import ram
 from .memory import Memory, Region, RegionIndex
 from .origins import Origins
-from .program import Program, Step
+from .program import Program, Step, name_of_shared
 
 
 class Bounds:
@@ -17,7 +17,8 @@ class Bounds:
         memory: Memory,
         regions: list[Region],
         params: ram.Buffer,
-        origins: Callable[[Program, frozenset[int]], Origins],
+        shared_bytes: int,
+        origins: Callable[[Program, frozenset[int] | None], Origins],
     ) -> None:
         """`regions` are those of `memory` and of the launch itself."""
         self.everything = RegionIndex(regions)
@@ -31,6 +32,20 @@ class Bounds:
         self._origins = origins(program, pointers)
         self._by_origin: dict[frozenset[int], RegionIndex] = {}
         self._by_address: dict[int, RegionIndex] = {}
+        self._variables = {
+            offset: Region(offset, offset + (v.nbytes or shared_bytes), name_of_shared(v))
+            for v, offset in program.shared_offsets.items()
+        }
+        self._shared_origins = origins(program, None) if len(self._variables) > 1 else None
+        self._by_variables: dict[frozenset[int], RegionIndex] = {}
+
+    def in_shared(self, step: Step) -> RegionIndex | None:
+        """The offsets of a step's shared tensors, where it is known to have only some."""
+        origin = self._shared_origins and self._shared_origins.of_access(step)
+        if origin and origin not in self._by_variables:
+            variables = [self._variables[offset] for offset in origin]
+            self._by_variables[origin] = RegionIndex(variables, blamed=True)
+        return self._by_variables[origin] if origin else None
 
     def of_step(self, step: Step) -> RegionIndex:
         origin = self._origins.of_access(step)

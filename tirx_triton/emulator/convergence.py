@@ -33,12 +33,11 @@ def check_membership(threads: Threads, masks: Array) -> None:
     threads.forbid(masks >> threads.lanes & 1 == 0, "the thread is not in its own member mask")
 
 
-def _run_ready(body: Body, threads: Threads, stalled: Array) -> Array | None:
+def _run_ready(body: Action, threads: Threads, stalled: Array) -> Array | None:
     if not stalled.any():
-        body(threads)
-        return None
-    if not stalled.all():
-        body(threads.where(~stalled))
+        return body(threads)
+    if not stalled.all() and (waiting := body(threads.where(~stalled))) is not None:
+        stalled[~stalled] = waiting
     return stalled
 
 
@@ -58,18 +57,16 @@ def with_members(members: Reader, body: Body) -> Action:
     return run
 
 
-def aligned(body: Body, size: int = WARP) -> Action:
+def aligned(body: Action, size: int = WARP) -> Action:
     """Run `body` on whole warps, or with `size` on whole warpgroups."""
 
     def run(threads: Threads) -> Array | None:
         wave = threads.wave
         if size == WARP and threads.whole_warps:
-            body(threads)
-            return None
+            return body(threads)
         firsts = threads.ids - threads.ids % wave.block_stride % size
         if threads.count % size == 0 and (firsts[::size] == firsts[size - 1 :: size]).all():
-            body(threads)
-            return None
+            return body(threads)
         starts, inverse, arrived = np.unique(firsts, return_inverse=True, return_counts=True)
         ends = np.minimum(starts + size, (starts // wave.block_stride + 1) * wave.block_stride)
         living = np.concatenate([[0], wave.live.cumsum()])
@@ -91,6 +88,6 @@ def one_by_one(body: Body) -> Action:
             try:
                 body(Threads(threads.wave, threads.ids[index : index + 1]))
             except Fault as fault:
-                raise Fault(str(fault), int(threads.ids[index])) from None
+                raise Fault(str(fault), int(threads.ids[index]), fault.kind) from None
 
     return run

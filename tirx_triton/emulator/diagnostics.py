@@ -1,11 +1,11 @@
 """Words for where a fault happened."""
 
 import linecache
-from math import prod
 
 from tirx_triton.errors import EmulationError
 from tirx_triton.ptx.syntax import Source
 
+from .errors import DEADLOCK, FAULT
 from .program import Step
 from .wave import Wave
 
@@ -30,8 +30,10 @@ def locate(source: Source, step: Step) -> tuple[str, str]:
     return f"PTX line {ptx_line}", f"    {ptx}"
 
 
-def error_at(wave: Wave, step: Step, thread: int, message: str) -> EmulationError:
-    program, wave.blamed = wave.launch.program, [(step, thread)]
+def error_at(
+    wave: Wave, step: Step, thread: int, message: str, kind: str = FAULT
+) -> EmulationError:
+    program, wave.blamed, wave.ending = wave.launch.program, [(step, thread)], kind
     place, quotation = locate(program.source, step)
     return EmulationError(
         f"{place}: {message}\n{quotation}\n"
@@ -39,16 +41,16 @@ def error_at(wave: Wave, step: Step, thread: int, message: str) -> EmulationErro
     )
 
 
-def deadlock(wave: Wave, waiting: list[tuple[Step, int, int]]) -> EmulationError:
+def deadlock(wave: Wave, waiting: list[tuple[Step, int, int]], headline: str) -> EmulationError:
     """The error for `waiting`: each step, the first thread at it, and how many there are."""
-    lines = [f"deadlock in kernel {wave.launch.program.entry.name}: no thread can make progress"]
-    wave.blamed = [(step, thread) for step, thread, _ in waiting]
+    lines = [headline]
+    wave.blamed, wave.ending = [(step, thread) for step, thread, _ in waiting], DEADLOCK
     for step, thread, count in waiting:
         reasons = (unit.explain_wait(thread) for unit in wave.units.values())
         reason = next(filter(None, reasons), "waits here")
         place, quotation = locate(wave.launch.program.source, step)
         others = f" (one of {count} threads)" if count > 1 else ""
         lines.append(f"{place}: {wave.name_thread(thread)}{others} {reason}\n{quotation}")
-    if wave.launch.next_cluster < prod(wave.launch.cluster_grid):
+    if wave.launch.next_cluster < len(wave.launch.chosen):
         lines.append(f"Only {wave.blocks} blocks run at once, as the launch is not cooperative.")
     return EmulationError("\n".join(lines))

@@ -14,6 +14,7 @@ from . import ram
 from .decoder import Instruction
 from .errors import Fault, unmodelled
 from .floats import FORMATS
+from .observer import RowGroups
 from .swizzle import CHUNK, Swizzle
 from .wave import Wave
 
@@ -61,6 +62,13 @@ def unpack_padded(chunks: Array, bits: int) -> Array:
     data = np.ascontiguousarray(chunks).view(np.uint8)
     fields = np.unpackbits(data.reshape(-1, CHUNK)[:, : 2 * bits], axis=1, bitorder="little")
     return np.packbits(fields.reshape(-1, bits), axis=1, bitorder="little").reshape(data.shape)
+
+
+def unpack_dense(stored: Array, bits: int) -> Array:
+    """A byte for each of the elements that are packed, with no gaps, along the last axis."""
+    fields = np.unpackbits(np.ascontiguousarray(stored).view(np.uint8), -1, bitorder="little")
+    codes: Array = np.packbits(fields.reshape(*stored.shape[:-1], -1, bits), -1, bitorder="little")
+    return codes[..., 0]
 
 
 def to_stored(values: Array, kind: str, saturate: bool = False) -> Array:
@@ -134,6 +142,14 @@ class SharedMatrix(NamedTuple):
         if ELEMENT_BITS.get(kind, 0) < 8 or (kind == "tf32") != (self.swizzle.atom == 32):
             raise unmodelled(f"transposed matrices of .{kind} under this swizzle")
         return _mn_major_chunks(self, rows, ELEMENT_BITS[kind], row_bytes)
+
+    def odd_groups(self, lines: int, transposed: bool) -> RowGroups | None:
+        """How its `lines` rows of shared memory lie, unless each follows the last."""
+        span, group = self.swizzle.span, 8 * CHUNK // self.swizzle.atom if transposed else 8
+        stride = self.leading_offset if transposed and span == CHUNK else self.stride_offset
+        if lines <= group or stride == group * span:
+            return None
+        return RowGroups(-(-lines // group), group, stride)
 
     def place(self, offsets: Array) -> Array:
         start = field(self.word, 0, self.address_bits) * CHUNK

@@ -24,7 +24,6 @@ class Memory:
     def __init__(self, find: Callable[[int], Region | None] | None = None) -> None:
         """`find` gives the RAM, if any, that holds an address which is in no region yet."""
         self.regions: list[Region] = []
-        self.on_discovery: Callable[[Region], None] | None = None
         self._find = find
         self._owned: dict[int, Buffer] = {}
 
@@ -37,8 +36,6 @@ class Memory:
         if region is None or region in self.regions:
             return None
         self.regions.append(region)
-        if self.on_discovery:
-            self.on_discovery(region)
         return region
 
     def allocate(self, name: str, nbytes: int) -> int:

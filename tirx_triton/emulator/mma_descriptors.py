@@ -72,6 +72,7 @@ class Multiplicand:
     kind: str
     transposed: bool
     padded: bool  # Its elements are narrower than the byte that each takes up.
+    dense: bool  # They would be, but with a K of 64 they are packed with no gaps.
     first_scale: int  # The byte of tensor memory's cells at which its scale factors start.
 
 
@@ -149,8 +150,9 @@ def _multiplicand(word: int, kind: str, index: int) -> Multiplicand:
     if code not in KINDS[kind]:
         raise Fault(f"the instruction descriptor's type code {code} contradicts .{kind}")
     first_scale = field(word, 4 if index else 29, 2)
-    transposed, padded = bool(field(word, 15 + index, 1)), "f8f6f4" in kind and code > 1
-    return Multiplicand(KINDS[kind][code], transposed, padded, first_scale)
+    transposed, narrow = bool(field(word, 15 + index, 1)), "f8f6f4" in kind and code > 1
+    dense = narrow and _row_bytes(word, kind) > 32
+    return Multiplicand(KINDS[kind][code], transposed, narrow and not dense, dense, first_scale)
 
 
 def _row_bytes(word: int, kind: str) -> int:

@@ -6,10 +6,11 @@ import re
 import threading
 from collections.abc import Sequence
 from math import prod
+from numbers import Integral
 
 import numpy as np
 
-from tirx_triton.errors import EmulationError
+from tirx_triton.errors import ArgumentError, EmulationError
 from tirx_triton.ir.arch import (
     LARGEST_GRID,
     MOST_CLUSTER_BLOCKS,
@@ -20,7 +21,7 @@ from tirx_triton.ir.arch import (
 from tirx_triton.ir.nodes import Dim3
 from tirx_triton.ptx.errors import Unreadable
 from tirx_triton.ptx.operands import Literal, Name, parse_operand
-from tirx_triton.ptx.scalars import DTYPES
+from tirx_triton.ptx.scalars import DTYPES, align_up
 from tirx_triton.ptx.syntax import Function, Source, Variable, lay_out
 
 from . import ram
@@ -32,7 +33,7 @@ from .origins import Origins
 from .program import Program, Symbol
 from .scheduler import Scheduler
 from .spaces import WINDOWS
-from .wave import Launch, Wave
+from .wave import Launch, Wave, unflatten
 
 # A wave has about this many threads, but never fewer blocks than a GPU has multiprocessors:
 # persistent kernels count on that many being resident.
@@ -43,7 +44,9 @@ _WAVE_BLOCKS = 160
 class Module:
     """Parsed PTX. Its `.global` variables keep their values from one launch to the next."""
 
-    def __init__(self, ptx: str) -> None:
+    def __init__(self, ptx: str, registers: int | None = None) -> None:
+        """`registers` are those that ptxas gave each thread, if that is known."""
+        self._registers = registers
         try:
             self._source = Source(ptx)
         except Unreadable as error:
@@ -75,8 +78,12 @@ class Module:
         shared_bytes: int = 0,
         cooperative: bool = False,
         observer: Observer | None = None,
+        blocks: Sequence[int | Sequence[int]] | None = None,
     ) -> None:
-        """Run an entry to completion. `params` holds the little-endian bytes of each `.param`."""
+        """Run an entry to completion. `params` holds the little-endian bytes of each `.param`.
+
+        With `blocks`, only the clusters that hold those run.
+        """
         program = self._program(entry)
         cluster = cluster or _dimensions(program.entry, "reqnctapercluster")
         if cluster and "blocksareclusters" in program.entry.directives:
@@ -94,18 +101,24 @@ class Module:
             cluster or (1, 1, 1),
             explicit_cluster=cluster is not None,
             dynamic_shared_bytes=shared_bytes,
-            bounds=Bounds(program, memory, regions, packed, self._origins),
+            bounds=Bounds(program, memory, regions, packed, shared_bytes, self._origins),
             params=packed,
             constants=self._constants,
             grid_workspace=workspace.address if cooperative else 0,
+            registers=_entry_registers(program.entry, self._registers),
             observer=observer,
         )
-        clusters = prod(launch.cluster_grid)
+        launch.chosen = range(prod(launch.cluster_grid))
+        if blocks is not None:
+            launch.chosen = sorted({launch.cluster_of(_block(launch, each)) for each in blocks})
+        if observer:
+            observer.start(launch)
+        clusters = len(launch.chosen)
         resident = clusters if cooperative else _resident_clusters(launch)
         with self._running, np.errstate(all="ignore"):
             while (first := launch.next_cluster) < clusters:
                 launch.next_cluster = min(first + resident, clusters)
-                wave = Wave(launch, range(first, launch.next_cluster))
+                wave = Wave(launch, first, launch.next_cluster)
                 Scheduler(wave).run()
                 wave.registers.clear()  # The wave is in reference cycles, and these are large.
 
@@ -157,6 +170,28 @@ def _dimensions(entry: Function, directive: str) -> Dim3 | None:
     return x, y, z
 
 
+def _block(launch: Launch, chosen: int | Sequence[int]) -> Dim3:
+    """A block by its number or its indices. Negative ones count from the end."""
+    is_number = not isinstance(chosen, Sequence)
+    extents = (prod(launch.grid),) if is_number else launch.grid
+    indices = [*chosen] if isinstance(chosen, Sequence) else [chosen]
+    indices += [0] * (len(extents) - len(indices))
+    if len(indices) > len(extents) or not all(
+        isinstance(index, Integral) and -size <= index < size
+        for index, size in zip(indices, extents, strict=True)
+    ):
+        name = launch.program.entry.name
+        raise ArgumentError(f"blocks: the grid {launch.grid} of {name} has no block {chosen!r}")
+    x, y, z, *_ = (*map(operator.mod, map(int, indices), extents), 0, 0)
+    return unflatten(x, launch.grid) if is_number else (x, y, z)
+
+
+def _entry_registers(entry: Function, assembled: int | None) -> int | None:
+    """None where no directive fixes the count, for ptxas then ignores setmaxnreg."""
+    is_fixed = {"maxnreg", "minnctapersm"} & entry.directives.keys()
+    return align_up(assembled, 8) if assembled and is_fixed else None
+
+
 def _check_launch(
     program: Program, grid: Dim3, block: Dim3, cluster: Dim3 | None, shared_bytes: int
 ) -> None:
@@ -203,5 +238,5 @@ def _resident_clusters(launch: Launch) -> int:
     clusters = blocks // prod(launch.cluster)
     if any(opcode.startswith("clusterlaunchcontrol") for opcode in launch.program.opcodes):
         # Leave some clusters unstarted, so that even a small grid has work to steal.
-        return min(clusters, -(-prod(launch.cluster_grid) // 2))
+        return min(clusters, -(-len(launch.chosen) // 2))
     return clusters

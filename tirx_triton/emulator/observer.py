@@ -12,7 +12,8 @@ from tirx_triton.ptx.scalars import Array
 from .swizzle import Swizzle
 
 if TYPE_CHECKING:
-    from .wave import Threads, Wave
+    from .program import Step
+    from .wave import Launch, Threads, Wave
 
 
 class Operation(Enum):
@@ -21,6 +22,7 @@ class Operation(Enum):
     LOAD = "load"
     STORE = "store"
     ATOMIC = "atomic update"
+    REDUCTION = "atomic reduction"
     COPY_READ = "read of a cp.async"
     COPY_WRITE = "write of a cp.async"
     TMA_LOAD_READ = "read of a TMA load"
@@ -31,6 +33,7 @@ class Operation(Enum):
     TMA_STORE_UPDATE = "update of a TMA reduction"
     ASYNC_STORE = "asynchronous store"
     ASYNC_UPDATE = "asynchronous reduction"
+    CANCEL_WRITE = "response of a clusterlaunchcontrol.try_cancel"
     MAP_READ = "use of the tensor map"
     BARRIER_INIT = "initialisation of the mbarrier"
     BARRIER_USE = "use of the mbarrier"
@@ -59,6 +62,23 @@ class Order(NamedTuple):
         return self.semantics in ("release", "acq_rel", "sc")
 
 
+class Tile(NamedTuple):
+    """Rows as wide as their swizzle, which a TMA load wrote one after another."""
+
+    start: int  # In RAM, as `source` is.
+    rows: int
+    source: int
+    source_stride: int
+
+
+class RowGroups(NamedTuple):
+    """A matrix descriptor's groups of rows, where they do not follow one another."""
+
+    groups: int
+    rows: int  # In each.
+    stride: int
+
+
 class Access(NamedTuple):
     """`size` bytes at each of `hosts`, which has an element or a row for each thread.
 
@@ -72,6 +92,16 @@ class Access(NamedTuple):
     order: Order = Order("weak", "sys")
     values: Array | None = None  # What a store writes, an element for each address.
     swizzle: Swizzle | None = None  # Of a tensor map or a matrix descriptor.
+    layout: Tile | RowGroups | None = None
+    used: int = 0  # A mask of the bytes that count, unless all do.
+
+
+class Arrival(NamedTuple):
+    """A warp at a named barrier."""
+
+    warp: int
+    step: Step
+    token: Any  # From `leave_token`, or None if the warp waits.
 
 
 # Called when asynchronous work has completed, before its mbarrier counts it.
@@ -101,6 +131,9 @@ class Observer:
     def __init__(self) -> None:
         self.output = io.StringIO()  # What the kernel prints.
 
+    def start(self, launch: Launch) -> None:
+        pass
+
     def begin(self, wave: Wave) -> None:
         pass
 
@@ -112,6 +145,9 @@ class Observer:
 
     def access(self, threads: Threads, access: Access) -> None:
         pass
+
+    def store_bits(self, threads: Threads, access: Access, masks: Array, values: Array) -> None:
+        """This atomic access, and the one before it, store `values` in part of a byte."""
 
     def wgmma(self, threads: Threads, accumulates: bool, operands: Sequence[Access]) -> None:
         """`operands` have a row of chunks for each warp."""
@@ -132,11 +168,26 @@ class Observer:
     def wait(self, threads: Threads, queue: str, in_flight: int | None) -> None:
         """Wait for all but the last groups of a queue, or with None for all that was issued."""
 
-    def leave_token(self, ids: Array) -> Any:
-        """These threads arrive at a barrier without waiting. `meet` takes the result."""
+    def await_previous(self, threads: Threads) -> None:
+        """Wait for the launch before this one to finish."""
 
-    def meet(self, ids: Array, width: int, tokens: Sequence[Any] = ()) -> None:
+    def admit_next(self, threads: Threads) -> None:
+        """Let a dependent launch start."""
+
+    def set_registers(self, threads: Threads) -> None:
+        pass
+
+    def synchronise(self, ids: Array, width: int) -> None:
         """Those of the threads that share a warp (32) or a block (1024) pass a barrier."""
+
+    def leave_token(self, ids: Array) -> Any:
+        """These threads arrive at a named barrier without waiting."""
+
+    def open_barrier(self, number: int, arrivals: Sequence[Arrival], ids: Array) -> None:
+        """A named barrier has its count, and these threads pass it."""
+
+    def diverge(self, lanes: Sequence[tuple[Step, int]]) -> None:
+        """Two lanes of a warp are at different instructions, where they must be at one."""
 
     def cluster_arrive(self, threads: Threads, phases: Array, order: Order) -> None:
         pass

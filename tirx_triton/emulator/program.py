@@ -17,8 +17,15 @@ if TYPE_CHECKING:
     from .wave import Threads
 
 
+_USED_BYTES = re.compile(r'"used_bytes_mask (\w+)"\s*;[^;]*$')
+
 # Runs an instruction. It returns None, or a mask of the threads that must wait and try again.
 Action = Callable[["Threads"], Array | None]
+
+
+def name_of_shared(variable: Variable) -> str:
+    """A shared variable's name, less what the compiler put before it."""
+    return re.sub(r"^\w+?_shared_\d+_|_\$_\d+$", "", variable.name)
 
 
 class Symbol(NamedTuple):
@@ -91,6 +98,12 @@ class Program:
     def symbol(self, frame: Frame, scope: Scope, name: str) -> Symbol | None:
         variable = scope.variable(name)
         return (frame.symbols.get(variable) or self._symbols.get(variable)) if variable else None
+
+    def used_bytes(self, load: Step) -> int:
+        """Where LLVM has made a load longer than the program's, a mask of the bytes that count."""
+        end = load.statement.position
+        pragma = _USED_BYTES.search(self.source.text, max(end - 128, 0), end)
+        return int(pragma[1], 0) if pragma else 0
 
     def _inline(self, frame: Frame, stack: int) -> None:
         function = frame.function

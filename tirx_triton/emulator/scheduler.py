@@ -6,6 +6,7 @@ instruction, or that go round a spin loop, are set aside until the next round.
 """
 
 from collections import defaultdict
+from math import prod
 
 import numpy as np
 
@@ -15,13 +16,13 @@ from tirx_triton.ptx.errors import Unreadable
 from . import instructions as instructions
 from .decoder import decode
 from .diagnostics import deadlock, error_at
-from .errors import Fault
+from .errors import CUT_SHORT, NOT_MODELLED, Fault
 from .program import Step
+from .repetition import Repetition
 from .wave import Threads, Wave
 
-# Threads that only poll are deadlocked once their own state stops changing too. If it never does,
-# as when they count their attempts, they are given this many rounds.
-_IDLE_ROUNDS = 20_000
+# With no observer to keep a budget, threads that poll and count their attempts get this many.
+_MOST_IDLE_ROUNDS = 1 << 21
 # Iterations of any loop before other threads get a turn.
 _TIME_SLICE = 4096
 
@@ -41,36 +42,44 @@ class Scheduler:
         self._spun = False
         self._polled: set[Step] = set()  # Where a lane that polled for its warp rejoins it.
         self._iterations = 0
-        self._fingerprint = 0
+        self._sliced = False  # In this round, a loop that reads no flag used up its turn.
+        self._endless = False  # And that loop will never end by itself.
+        self._watch: Repetition | None = None
 
     def run(self) -> None:
         wave = self._wave
         self._parked[wave.step].append(Threads(wave, np.flatnonzero(wave.live)))
-        idle = 0
         if wave.observer:
             wave.observer.begin(wave)
         while self._parked:
             self._run_round()
             if wave.changed:
-                idle, wave.impatient = 0, False
+                self._watch, self._endless, wave.impatient = None, False, False
+            elif self._sliced:
+                self._watch, wave.impatient = self._watch or Repetition(wave, 1), False
+                self._endless = self._watch.is_endless(self._parked)
+                if self._endless:
+                    self._watch = None
             elif (self._moved and not self._spun) or self._drain():
                 wave.impatient = False
-            elif (wave.impatient and not self._moved) or self._spinning_in_vain(idle):
-                raise self._deadlock()
             else:
-                idle, wave.impatient = idle + 1, True
-                wave.launch.clock += 1 << min(idle // 2, 25)  # Lets loops on a timer end.
+                self._idle()
         self._drain()
         for unit in wave.units.values():
             unit.finish()
         if wave.observer:
             wave.observer.end(wave)
 
-    def _spinning_in_vain(self, idle: int) -> bool:
-        if idle < 8 or idle.bit_count() > 1:
-            return idle >= _IDLE_ROUNDS
-        previous, self._fingerprint = self._fingerprint, self._wave.fingerprint()
-        return idle > 8 and previous == self._fingerprint
+    def _idle(self) -> None:
+        """Deal with a round in which threads only waited or polled."""
+        wave = self._wave
+        watch = self._watch = self._watch or Repetition(wave, 8)
+        if (wave.impatient and not self._moved) or watch.is_endless(self._parked):
+            raise self._deadlock("no thread can make progress")
+        if watch.rounds * (1 + wave.live_count // 1024) > _MOST_IDLE_ROUNDS and not wave.observer:
+            raise self._deadlock(f"nothing has changed in {watch.rounds:,} polls")
+        wave.impatient = True
+        wave.launch.clock += 1 << min(watch.rounds // 2, 25)  # Lets loops on a timer end.
 
     def _drain(self) -> bool:
         busy = [unit.drain() for unit in list(self._wave.units.values())]
@@ -79,7 +88,7 @@ class Scheduler:
     def _run_round(self) -> None:
         wave = self._wave
         self._ready, self._parked = self._parked, defaultdict(list)
-        wave.changed = self._moved = self._spun = False
+        wave.changed = self._moved = self._spun = self._sliced = False
         while self._ready:
             step = min(self._ready, key=_order)
             threads = self._merge(self._ready.pop(step))
@@ -97,8 +106,10 @@ class Scheduler:
         """Run threads until they split, wait, exit, or reach or overtake another group."""
         wave, ready, launch = self._wave, self._ready, self._wave.launch
         horizon = min(map(_order, ready), default=len(launch.program.steps))
-        observer = wave.observer
+        observer, watch = wave.observer, self._watch
         while True:
+            if watch:
+                watch.steps.add(step)
             wave.step, active = step, threads
             launch.clock += 1
             try:
@@ -114,10 +125,10 @@ class Scheduler:
                     observer.step(active)
                 stalled = step.action(active) if selected else None
             except Unreadable as error:
-                raise error_at(wave, step, int(active.ids[0]), str(error)) from None
+                raise error_at(wave, step, int(active.ids[0]), str(error), NOT_MODELLED) from None
             except Fault as fault:
                 thread = int(active.ids[0]) if fault.thread is None else fault.thread
-                raise error_at(wave, step, thread, str(fault)) from None
+                raise error_at(wave, step, thread, str(fault), fault.kind) from None
 
             following = step.following
             if step.target and selected:
@@ -149,18 +160,27 @@ class Scheduler:
     def _should_yield(self) -> bool:
         """Whether threads that are going round a loop should let others run first."""
         self._iterations += 1
-        if self._wave.polling:
+        if self._wave.polling or self._endless:
             self._spun = True
         elif self._iterations % _TIME_SLICE == 0:
-            self._wave.changed = True
+            self._sliced = True
         else:
             return False
         return True
 
-    def _deadlock(self) -> EmulationError:
+    def _deadlock(self, reason: str) -> EmulationError:
         # One more round, in which nothing gives up, leaves threads at the waits themselves.
-        self._wave.impatient = False
+        wave, launch = self._wave, self._wave.launch
+        wave.impatient = False
+        wave.polled.clear()
         self._run_round()
         groups = [(step, self._merge(self._parked[step])) for step in self._parked]
         groups.sort(key=lambda group: group[0].order)
-        return deadlock(self._wave, [(step, int(t.ids[0]), t.count) for step, t in groups])
+        waiting = [(step, int(threads.ids[0]), threads.count) for step, threads in groups]
+        name = launch.program.entry.name
+        if not wave.polled or len(launch.chosen) == prod(launch.cluster_grid):
+            return deadlock(wave, waiting, f"deadlock in kernel {name}: {reason}")
+        headline = f"kernel {name} polls memory, perhaps for a block that was left out"
+        error = deadlock(wave, waiting, headline)
+        wave.ending = CUT_SHORT
+        return error

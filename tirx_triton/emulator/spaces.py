@@ -99,6 +99,11 @@ def _locate(threads: Threads, space: str, addresses: Array, size: int, access: s
             outside,
             f"out-of-bounds {access} at byte {offset} of {space} memory, which has {limit} bytes",
         )
+    if space == "shared" and (tensors := launch.bounds.in_shared(wave.step)):
+        offsets = addresses + RESERVED_SHARED_BYTES
+        if (beyond := tensors.outside(offsets, size)) is not None:
+            place = tensors.describe(int(offsets[beyond.argmax()]))
+            raise threads.fault(beyond, f"out-of-bounds {access} in shared memory, at {place}")
     return base + addresses
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -121,6 +121,16 @@ class TensorMap:
     def chunk_bytes(self) -> int:
         """The bytes of global memory for a chunk of shared. Padded types take 16 elements to it."""
         return 2 * self.bits if "_p" in self.kind else CHUNK
+
+    @cached_property
+    def rows(self) -> tuple[int, int] | None:
+        """If a box is rows as wide as its swizzle: how many one axis has, and their stride."""
+        axis = next((axis for axis in range(1, len(self.box)) if self.box[axis] > 1), 0)
+        if not axis or self.box[0] * self.bits != 8 * self.swizzle.span:
+            return None
+        step = self.element_strides[axis]
+        count = -(-self.box[axis] // step)
+        return (count, self.strides[axis - 1] * step) if count > 8 else None
 
     def locate(self, start: Sequence[int], rows: Sequence[int] | None = None) -> Box:
         """The box at coordinates `start`. `rows` replaces the second dimension's, to gather."""

@@ -2,6 +2,7 @@
 
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -13,9 +14,8 @@ from tirx_triton.ir.arch import SWIZZLE_PERIOD, WARP
 from tirx_triton.ir.nodes import Dim3
 from tirx_triton.ptx.scalars import Array, align_up
 
-from . import ram
 from .bounds import Bounds
-from .errors import Fault
+from .errors import FAULT, Fault
 from .observer import Observer
 from .program import Program, Step
 from .ram import POISON, Buffer
@@ -39,8 +39,10 @@ class Launch:
     params: Buffer
     constants: Buffer
     grid_workspace: int  # Where cooperative groups keep the grid's barrier; 0 if not cooperative.
+    registers: int | None  # Each thread's at the start, if that is known.
     observer: Observer | None = None
-    next_cluster: int = 0  # Clusters from this one on have not started.
+    chosen: Sequence[int] = ()  # The numbers of the clusters to run, ascending.
+    next_cluster: int = 0  # The chosen from this position on have not started.
     clock: int = 0  # One cycle, and one nanosecond, per instruction.
     start_time: int = field(default_factory=time.time_ns)
 
@@ -48,6 +50,11 @@ class Launch:
     def cluster_grid(self) -> Dim3:
         x, y, z = (blocks // size for blocks, size in zip(self.grid, self.cluster, strict=True))
         return x, y, z
+
+    def cluster_of(self, block: Dim3) -> int:
+        """The number of the cluster that holds a block."""
+        x, y, z = (index // size for index, size in zip(block, self.cluster, strict=True))
+        return x + self.cluster_grid[0] * (y + self.cluster_grid[1] * z)
 
     def block_index(self, cluster: Any, rank: Any) -> tuple[Any, ...]:
         """The ctaid of a block, from its cluster's number and its rank there."""
@@ -97,12 +104,14 @@ class Wave:
     Threads are numbered across the wave, with each block padded to whole warps.
     """
 
-    def __init__(self, launch: Launch, clusters: range) -> None:
+    def __init__(self, launch: Launch, first: int, end: int) -> None:
+        """`first` and `end` are positions among the launch's chosen clusters."""
         self.launch = launch
         self.observer = launch.observer
-        self.clusters = clusters
+        self.clusters = launch.chosen[first:end]
         self.cluster_size = prod(launch.cluster)
-        self.blocks = len(clusters) * self.cluster_size
+        self.first_block = first * self.cluster_size
+        self.blocks = len(self.clusters) * self.cluster_size
         self.block_stride = align_up(prod(launch.block), WARP)
         self.size = self.blocks * self.block_stride
         self.registers = Registers(launch.program.register_types, self.size)
@@ -115,6 +124,7 @@ class Wave:
         self.step: Step = launch.program.steps[0]  # The step that is running.
 
         self.blamed: list[tuple[Step, int]] = []  # The steps and threads that an error names.
+        self.ending = FAULT  # The kind of that error.
 
         # What instructions tell the scheduler, so that it can tell waiting from hanging.
         self.changed = False  # Something that another thread can see has changed.
@@ -146,11 +156,6 @@ class Wave:
         if key not in self.polled:
             self.polled.append(key)
             self.changed = True
-
-    def fingerprint(self) -> int:
-        """A hash of every thread's private state."""
-        local = ram.read(self.local.address, self.local.nbytes)
-        return hash((local, *(hash(values.tobytes()) for values in self.registers.values())))
 
     def name_block(self, block: int) -> str:
         cluster, rank = divmod(block, self.cluster_size)

@@ -91,6 +91,10 @@ class Emulation:
             if start % alignment:
                 self._copies.append(_Copy(start, end - start, _GPU_ALIGNMENT))
 
+    def start_call(self, modules: Mapping[str, tuple[Module, str]]) -> None:
+        """Go on to another call on the same memory, in which no address has a new meaning."""
+        self._modules, self._memory.regions = modules, []
+
     def place(self, name: str, address: int, size: int, below: int = 0) -> int:
         """Let kernels access a tensor argument. Returns where they will find it.
 
@@ -148,9 +152,7 @@ class Emulation:
         if self._checker is None:
             launch()
         else:
-            self._checker.launch(
-                kernel, lambda observer: launch(observer=observer), module, self._memory
-            )
+            self._checker.launch(kernel, launch, module, self._memory, dependent)
 
     def finish(self) -> None:
         for copy in self._copies:

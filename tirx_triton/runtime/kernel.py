@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tirx_triton import _core
@@ -14,6 +14,7 @@ from tirx_triton.errors import EmulationError
 from tirx_triton.host import format
 from tirx_triton.ptx.opcodes import Contact, in_module
 from tirx_triton.pytorch import direct
+from tirx_triton.report import BUDGET, Block, Report
 from tirx_triton.runtime import mode
 from tirx_triton.runtime.emulation import Emulation
 from tirx_triton.runtime.gpu import Gpus
@@ -21,7 +22,6 @@ from tirx_triton.runtime.variants import AsChosen, AsWritten, Choices
 
 if TYPE_CHECKING:
     from tirx_triton.emulator import Module
-    from tirx_triton.emulator.checking import Checker, Report
 
 _Policy = TypeVar("_Policy", bound=AsWritten)
 
@@ -188,17 +188,27 @@ class Kernel(_core.Function):
             return self._trace(args, emulated=True)
         return self._emulate_modules(self._modules, args, AsChosen, scratch=True)[0]
 
-    def check(self, *args: object) -> Report:
-        """Emulate, and report races, missing fences, faults and slow accesses."""
-        from tirx_triton.emulator.checking import Checker
+    def check(
+        self,
+        *args: object,
+        blocks: Iterable[Block] | Mapping[str, Iterable[Block]] | None = None,
+        budget: int = BUDGET,
+        strict: bool = False,
+        after: Sequence[Any] = (),
+    ) -> Report:
+        """Emulate, and report races, missing fences, faults and slow accesses.
 
-        binaries = self._artifact.binaries
-        checker = Checker({name: binary.shared_views for name, binary in binaries.items()})
-        try:
-            self._emulate_modules(self._modules, args, AsWritten, scratch=True, checker=checker)
-        except EmulationError as error:
-            return checker.report(error)
-        return checker.report()
+        `blocks` runs only these blocks of each launch, or of each named kernel's. `budget` bounds
+        the work. `strict` makes errors of the races that are otherwise hints. `after` is another
+        kernel and its arguments: that call is checked first, and this one may overlap it if its
+        launch is dependent.
+        """
+        from tirx_triton.runtime import checking
+
+        return checking.check(self, args, blocks, budget, strict, after)
+
+    def _to_check(self, arguments: tuple[object, ...]) -> tuple[Kernel, tuple[object, ...]]:
+        return self, arguments
 
     def _emulate_ptx(self, ptx: str, *args: object) -> Any:
         """Run the same host program over other PTX, such as the stock backend's."""
@@ -217,10 +227,15 @@ class Kernel(_core.Function):
             if artifact.binaries[name].nvshmem_version:
                 raise EmulationError(f"{name} uses NVSHMEM, and the emulator has no other ranks")
         return {
-            name: (Module(binary.stages["ptx"]), binary.name)
+            name: (Module(binary.stages["ptx"], binary.resources.registers), binary.name)
             for name, binary in artifact.launchable.items()
             if artifact.general_name(name) in names
         }
+
+    @property
+    def _alignment(self) -> int:
+        """The most that a parameter declares."""
+        return max((param["alignment"] for param in self._function["params"]), default=1)
 
     def _emulate_modules(
         self,
@@ -229,11 +244,9 @@ class Kernel(_core.Function):
         policy: type[_Policy],
         *,
         scratch: bool,
-        checker: Checker | None = None,
     ) -> tuple[Any, _Policy]:
         """The function's result, and what decided how its launches were run."""
-        alignment = max((param["alignment"] for param in self._function["params"]), default=1)
-        emulation = Emulation(modules, args, alignment=alignment, scratch=scratch, checker=checker)
+        emulation = Emulation(modules, args, alignment=self._alignment, scratch=scratch)
         launcher = policy(emulation, self._artifact)
         try:
             return self._emulate(launcher, args), launcher

@@ -1,6 +1,5 @@
 """Finds what a launch leaves to chance, and what it does slowly."""
 
-from .checker import Checker
-from .report import Report
+from .checker import Checker, SharedTensors
 
-__all__ = ["Checker", "Report"]
+__all__ = ["Checker", "SharedTensors"]

@@ -1,14 +1,15 @@
 """Passes a launch's accesses to the C++ detector, which keeps the history of every byte."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tirx_triton import _core
-from tirx_triton.ptx.scalars import Array
+from tirx_triton.ptx.scalars import DTYPES, Array
 
+from ..diagnostics import source_line
 from ..instructions.tensor_memory import CELL_BYTES, COLUMNS, LANES
 from ..memory import Region
 from ..observer import Access
@@ -18,7 +19,12 @@ from ..ram import Buffer
 from ..wave import Launch, Threads, Wave
 from . import ordering
 from .control_flow import is_polling
-from .ordering import Kind, Plane, Strength
+from .ordering import Distance, Kind, Plane, Strength
+from .tiles import Tiles
+
+Ranges = list[tuple[int, int]]  # Each a first byte and an end.
+# Which tensors in dynamic shared memory a line may index: its file and number, offset and size.
+SharedUses = Sequence[tuple[str, int, int, int]]
 
 # These follow the enumerations of cpp/check/.
 _SPACES = {"global": 0, "shared": 1, "local": 2, "tensor": 3}
@@ -27,7 +33,9 @@ _FREE, _SECTORS, _PASSES = range(3)
 
 _TENSOR_BASE = 1 << 60  # Tensor memory is given addresses that no RAM has.
 TENSOR_BYTES = LANES * COLUMNS * CELL_BYTES
+_BITS_BASE = 1 << 61  # So is each bit of global memory, for stores of part of a byte.
 _STREAM_BASE = 1 << 36  # Agents from here on are streams of copies, a warp's worth apart.
+_SCOPES = {"cta": Distance.BLOCK, "cluster": Distance.CLUSTER}
 _COUNTED = re.compile(r"(ldu?|st|atom|red)\.(?!param|bulk|async)|(ld|st)matrix|cp\.async\.c[ag]")
 
 
@@ -40,10 +48,19 @@ class Site(NamedTuple):
     kind: Kind
     is_counted: bool
     first_place: int  # As in a Mistake.
+    tensors: Ranges  # The only places in shared memory that it may access, if there are any.
 
 
-def _merged(regions: list[Region]) -> list[tuple[int, int]]:
-    ranges: list[tuple[int, int]] = []
+class Circumstances(NamedTuple):
+    """What a launch's own PTX does not say."""
+
+    shared_uses: SharedUses = ()
+    previous: "Accesses | None" = None  # Of the launch that this one may overlap.
+    may_be_followed: bool = False  # By a dependent launch.
+
+
+def merged(regions: list[Region]) -> Ranges:
+    ranges: Ranges = []
     for start, end, *_ in sorted(regions):
         if ranges and start < ranges[-1][1]:
             ranges[-1] = ranges[-1][0], max(end, ranges[-1][1])
@@ -52,7 +69,7 @@ def _merged(regions: list[Region]) -> list[tuple[int, int]]:
     return ranges
 
 
-def _quiet_ranges(launch: Launch, written: list[tuple[int, int]]) -> list[tuple[int, int]]:
+def _quiet_ranges(launch: Launch, written: Ranges) -> Ranges:
     """The tensors that the kernel is not expected to write. Their reads cannot race."""
     bounds, starts = launch.bounds, {start for start, _ in written}
     for step in launch.program.steps:
@@ -60,7 +77,7 @@ def _quiet_ranges(launch: Launch, written: list[tuple[int, int]]) -> list[tuple[
             targets = bounds.of_step(step)
             if targets is not bounds.everything:
                 starts.update(region.start for region in targets.regions)
-    ranges = _merged(bounds.everything.regions)
+    ranges = merged(bounds.everything.regions)
     return [(first, end) for first, end in ranges if not any(first <= at < end for at in starts)]
 
 
@@ -70,29 +87,45 @@ def _holds(buffer: Buffer, hosts: Array) -> Array:
 
 
 class Accesses:
-    def __init__(self, launch: Launch, written: list[tuple[int, int]]) -> None:
+    def __init__(self, launch: Launch, written: Ranges, circumstances: Circumstances) -> None:
         """`written` are ranges of global memory that an earlier attempt saw being written."""
         self.sites: list[Site] = []
+        self.has_maps_in_memory = False  # Some tensor map is not a parameter.
         self._program = launch.program
         self._numbers: dict[tuple[object, ...], int] = {}
         self._kinds: list[Kind] = []
         self._stream_owners: list[int] = []
+        self._may_be_followed = circumstances.may_be_followed
+        self._tensors: dict[tuple[str, int] | None, Ranges] = {}
+        for file, line, offset, size in circumstances.shared_uses:
+            start = launch.program.dynamic_shared_start + offset
+            self._tensors.setdefault((file, line), []).append((start, start + size))
         kinds = self._kinds  # A reference to `self` from C++ would never be collected.
 
-        def masks(earlier: int, later: int) -> tuple[int, int, int]:
+        def masks(earlier: int, later: int) -> tuple[list[int], int]:
             rule = ordering.rule(kinds[earlier], kinds[later])
-            across, within = ordering.mask_of(rule.planes), ordering.mask_of(rule.within_block)
-            telling = ordering.mask_of(tuple(p for lack in rule.lacks for p in lack.planes))
-            return across, across | within, across | within | telling
+            telling = tuple(plane for lack in rule.lacks for plane in lack.planes)
+            required = [ordering.mask_of(rule.required(distance)) for distance in Distance]
+            return required, ordering.mask_of(telling + rule.planes + rule.within_block)
 
         planes = [ordering.plane_spec(plane) for plane in Plane]
         self.detector = _core.Detector(planes, masks, _quiet_ranges(launch, written))
+        if circumstances.previous:
+            self.detector.follow(circumstances.previous.detector, Plane.AWAITED)
 
     def begin(self, wave: Wave) -> None:
         shared, local, place = wave.shared, wave.local, self.detector.place
         place(_SPACES["shared"], shared.address, shared.nbytes, wave.shared_stride)
         place(_SPACES["local"], local.address, local.nbytes, self._program.local_bytes or 1)
         place(_SPACES["tensor"], _TENSOR_BASE, wave.blocks * TENSOR_BYTES, TENSOR_BYTES)
+        self._tiles = Tiles()
+        self._admitted: Array | None = None  # The blocks that have let a dependent launch start.
+
+    def admit_next(self, threads: Threads) -> None:
+        if self._may_be_followed:
+            if self._admitted is None:
+                self._admitted = np.zeros(threads.wave.blocks, bool)
+            self._admitted[threads.blocks] = True
 
     def new_stream(self, owner: int) -> int:
         """An agent for copies that complete in order. Findings name the agent `owner` instead."""
@@ -122,9 +155,12 @@ class Accesses:
     def record(self, threads: Threads, access: Access, stream: int | None = None) -> int:
         """Compare a part from `by_space` with those before it. Returns its time."""
         step = threads.wave.step
-        key = step, access.operation, access.space, access.swizzle, access.hosts.ndim
+        strides = self._tiles.note(step, access) if access.layout else None
+        late = self._admitted is not None and bool(self._admitted[threads.blocks].all())
+        key = step, access.operation, access.space, access.swizzle, access.hosts.ndim, strides, late
         if (site := self._numbers.get(key)) is None:
-            site = self._numbers[key] = self._add_site(threads.wave, access)
+            kind = self._kind(step, access)._replace(strides=strides)
+            site = self._numbers[key] = self._add_site(threads.wave, access, kind, late)
         hosts = access.hosts + _TENSOR_BASE if access.space == "tensor" else access.hosts
         values = None if access.values is None else np.ascontiguousarray(access.values).view("u1")
         time = self.detector.access(
@@ -134,29 +170,74 @@ class Accesses:
             raise MissedReads
         return time
 
-    def _add_site(self, wave: Wave, access: Access) -> int:
-        step = wave.step
+    def record_bits(self, threads: Threads, access: Access, masks: Array, values: Array) -> None:
+        """Stores of part of a byte, each bit of which has a history, as a byte has.
+
+        The atomics that they are made of order nothing, and two may clash in any order.
+        """
+        wave, is_global = threads.wave, access.space == "global"
+        places = access.hosts
+        if not is_global:  # Below any address in RAM.
+            places = places - wave.shared.address + wave.first_block * wave.shared_stride
+            places = -1 - places
+        shifts = np.bitwise_count(~masks & masks - 1)
+        bits, values = _BITS_BASE + 8 * places + shifts, (values & masks) >> shifts
+        for value in np.unique(values).tolist():
+            chosen, key = values == value, (wave.step, is_global, value)
+            part = Access(Op.STORE, "global", bits[chosen, None], int(masks[0]).bit_count())
+            if key not in self._numbers:
+                kind = Kind(Op.STORE, "global", Strength.WEAK, value=value)
+                self._numbers[key] = self._add_site(wave, part, kind, late=False)
+            ids = threads.ids[chosen]
+            self.detector.access(self._numbers[key], ids, part.hosts, part.size, None, None)
+
+    @staticmethod
+    def locate(wave: Wave, space: str, place: int) -> tuple[str, int]:
+        """The space and the place that the detector's stand for."""
+        if space != "global" or place < _TENSOR_BASE:
+            return space, place
+        byte = (place - _BITS_BASE) // 8
+        return ("global", byte) if byte >= 0 else ("shared", (-1 - byte) % wave.shared_stride)
+
+    def _kind(self, step: Step, access: Access) -> Kind:
         operation, space = access.operation, "shared" if access.space == "cluster" else access.space
-        strength = Strength.WEAK if access.order.semantics == "weak" else Strength.STRONG
+        if access.order.semantics == "weak":
+            return Kind(operation, space, Strength.WEAK, swizzle=access.swizzle)
         is_volatile_load = (access.order.semantics, operation) == ("volatile", Op.LOAD)
         if is_volatile_load and space == "shared" and not is_polling(self._program, step):
-            strength = Strength.VOLATILE_DATA
-        kind = Kind(operation, space, strength, access.swizzle)
+            return Kind(operation, space, Strength.VOLATILE_DATA)
+        scope = _SCOPES.get(access.order.scope, Distance.DEVICE)
+        element = DTYPES.get(step.statement.opcode.rpartition(".")[2])
+        size = min(element.itemsize, access.size) if element else 0
+        return Kind(operation, space, Strength.STRONG, scope, size)
+
+    def _add_site(self, wave: Wave, access: Access, kind: Kind, late: bool) -> int:
+        step, operation, space = wave.step, kind.operation, kind.space
         if kind not in self._kinds:
             self._kinds.append(kind)
+        self.has_maps_in_memory |= operation == Op.MAP_READ
         is_read, is_update = operation in ordering.READS, operation in ordering.UPDATES
         uses_value = is_read or is_update or operation == Op.MMA_ACCUMULATE
         cost = _cost(step, kind) if access.hosts.ndim == 1 else _FREE
         place = int(access.hosts[0]) if cost else 0
         place = (place - wave.shared.address) % wave.shared_stride if space == "shared" else place
-        self.sites.append(Site(step, kind, cost != _FREE, place))
+        is_indexed = cost == _PASSES and step.statement.name in ("ld", "st")
+        line = source_line(self._program.source, step) if is_indexed else None
+        self.sites.append(Site(step, kind, cost != _FREE, place, self._tensors.get(line, [])))
+        # Shared memory has no users beyond the cluster.
+        widest = Distance.CLUSTER if wave.cluster_size > 1 else Distance.BLOCK
+        widest = widest if space == "shared" else Distance.DEVICE
         return self.detector.add_site(
             self._kinds.index(kind),
             _SPACES[space],
             _READ if is_read else _UPDATE if is_update else _WRITE,
-            space != "local" and operation not in (Op.MAP_READ, Op.FREE, Op.EXIT),
-            uses_value and space != "global" and operation != Op.BARRIER_USE,
             cost,
+            remembered=space != "local" and operation not in (Op.FREE, Op.EXIT),
+            needs_value=uses_value and space != "global" and operation != Op.BARRIER_USE,
+            strong=bool(kind.strength or is_update) and kind.scope >= widest,
+            late=late,
+            used=access.used,
+            tensors=self.sites[-1].tensors,
         )
 
 
@@ -165,4 +246,4 @@ def _cost(step: Step, kind: Kind) -> int:
         return _FREE
     if kind.space != "shared":
         return _SECTORS
-    return _FREE if kind.operation == Op.ATOMIC else _PASSES
+    return _FREE if kind.operation in ordering.ATOMICS else _PASSES

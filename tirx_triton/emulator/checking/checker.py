@@ -1,136 +1,165 @@
 """Checks the launches of one call, and gathers the report."""
 
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
 
 from tirx_triton.errors import EmulationError
+from tirx_triton.report import BUDGET, Block, Finding, LeftOut, Report
 
-from .. import ram
-from ..memory import Memory, Region
+from ..errors import FAULT
+from ..memory import Memory
 from ..module import Module
-from ..observer import Observer
-from . import garbage
-from .accesses import MissedReads
-from .conflicts import conflicts
+from ..wave import Launch
+from . import conflicts, garbage
+from .accesses import Accesses, Circumstances, MissedReads, SharedUses, merged
 from .costs import Costs
 from .findings import findings
+from .journal import Journalled
 from .mistakes import Mistake, Party, agent_of
 from .naming import Names, SharedViews
-from .report import Finding, Report
 from .watcher import Watcher
 
 
-class _Runs:
-    """One launch, which can be run again from the same start."""
+class SharedTensors(NamedTuple):
+    """What the compiler knows of a kernel's dynamic shared memory."""
 
-    def __init__(self, launch: Callable[[Observer], None], regions: list[Region]) -> None:
-        self._launch, self._regions = launch, regions
-        self._start = self.contents()
+    views: SharedViews = ()
+    uses: SharedUses = ()
 
-    def add(self, region: Region) -> None:
-        """Memory that the launch is about to touch for the first time."""
-        self._regions.append(region)
-        self._start.append(ram.read(region.start, region.end - region.start))
 
-    def contents(self) -> list[bytes]:
-        return [ram.read(region.start, region.end - region.start) for region in self._regions]
+class _Runs(NamedTuple):
+    """One launch, which can be undone and run again."""
 
-    def restore(self, contents: list[bytes]) -> None:
-        for region, data in zip(
-            self._regions, contents + self._start[len(contents) :], strict=True
-        ):
-            if ram.read(region.start, len(data)) != data:  # it may be read-only
-                ram.write(region.start, data)
+    launch: Callable[..., None]
+    blocks: Sequence[Block] | None
+    module: Module
+    memory: Memory
 
-    def run(self, observer: Observer) -> EmulationError | None:
+    def run(self, observer: Journalled) -> EmulationError | None:
         try:
-            self._launch(observer)
+            self.launch(observer=observer, blocks=self.blocks)
         except EmulationError as error:
             return error
         return None
 
-    def repeat(self, observer: Observer) -> EmulationError | None:
-        self.restore(self._start)
-        return self.run(observer)
+    def swap(self, observer: Journalled) -> None:
+        """Undo the observer's run, or put back its results."""
+        observer.journal.swap(merged(self.module.regions(self.memory)))
+
+    def outcome(self, observer: Journalled, error: EmulationError | None) -> tuple[object, ...]:
+        changes = observer.journal.changes(merged(self.module.regions(self.memory)))
+        return error is None, observer.output.getvalue(), changes
 
 
-def _watch(runs: _Runs) -> tuple[Watcher, EmulationError | None]:
+def _watch(
+    runs: _Runs, circumstances: Circumstances, budget: int
+) -> tuple[Watcher, EmulationError | None]:
     written: list[tuple[int, int]] = []
     while True:
-        watcher = Watcher(written)
+        watcher = Watcher(written, circumstances, budget)
         try:
-            return watcher, (runs.repeat if written else runs.run)(watcher)
+            return watcher, runs.run(watcher)
         except MissedReads:
             written = written + watcher.accesses.detector.written_ranges()
+            runs.swap(watcher)
 
 
 def _harmful(
     runs: _Runs, watcher: Watcher, error: EmulationError | None, lines: list[list[garbage.Suspect]]
 ) -> Iterator[Mistake]:
     """The mistakes of those source lines whose garbage changes the outcome."""
-    results = runs.contents()
-    outcome = error is None, watcher.output.getvalue(), results
+    outcome = runs.outcome(watcher, error)
 
     def matter(suspects: list[garbage.Suspect]) -> bool:
-        for fill in garbage.FILLS:
-            replay = garbage.Replay(suspects, fill, watcher.steps, watcher.wave.launch.start_time)
-            if (runs.repeat(replay) is None, replay.output.getvalue(), runs.contents()) != outcome:
-                return True
+        fills = list(garbage.FILLS)
+        for fill in fills:
+            replay = garbage.Replay(suspects, fill, watcher.steps, watcher.launch.start_time)
+            try:
+                if runs.outcome(replay, runs.run(replay)) != outcome:
+                    return True
+            finally:
+                runs.swap(replay)
+            fills += replay.compared
         return False
 
+    runs.swap(watcher)
     try:
         if matter([suspect for line in lines for suspect in line]):
             alone = [line for line in lines if len(lines) == 1 or matter(line)]
             yield from (line[0].mistake for line in alone or lines)
     finally:
-        runs.restore(results)
+        runs.swap(watcher)
+
+
+def _left_out(kernel: str, launch: Launch) -> Iterator[LeftOut]:
+    if len(launch.chosen) < prod(launch.cluster_grid):
+        ranks = range(prod(launch.cluster))
+        blocks = (launch.block_index(each, rank) for each in launch.chosen for rank in ranks)
+        yield LeftOut(kernel, launch.grid, tuple((x, y, z) for x, y, z in blocks))
 
 
 class Checker:
-    def __init__(self, shared_views: Mapping[str, SharedViews]) -> None:
-        self._shared_views = shared_views  # By kernel.
+    def __init__(self, *, budget: int = BUDGET, strict: bool = False) -> None:
+        # The caller sets these before each call.
+        self.shared_tensors: Mapping[str, SharedTensors] = {}  # By kernel, as `blocks` are.
+        self.blocks: Mapping[str, Sequence[Block]] = {}
+        self.may_be_followed = False  # A later launch may be dependent.
+
+        self._budget, self._work, self._strict = budget, 0, strict
         self._findings: dict[tuple[Any, ...], tuple[Finding, bool]] = {}
+        self._left_out: dict[LeftOut, None] = {}
         self._costs = Costs()
+        self._previous: tuple[Accesses, Names] | None = None
         self._fault: EmulationError | None = None
 
     def launch(
-        self, kernel: str, launch: Callable[[Observer], None], module: Module, memory: Memory
+        self,
+        kernel: str,
+        launch: Callable[..., None],
+        module: Module,
+        memory: Memory,
+        dependent: bool = False,
     ) -> None:
-        """Check a launch of `module` on `memory`. An EmulationError is noted, and passed on."""
-        runs = _Runs(launch, module.regions(memory))
-        memory.on_discovery = runs.add
-        watcher, error = _watch(runs)
+        """Check a launch of `module` on `memory`. An EmulationError is noted, and passed on.
+
+        `launch` is `module.launch`, with all of its arguments but the observer and the blocks.
+        """
+        may_be_followed = self.may_be_followed or self._previous is not None
+        previous, earlier_names = self._previous if dependent and self._previous else (None, None)
+        self._previous = None
+        tensors = self.shared_tensors.get(kernel, SharedTensors())
+        runs = _Runs(launch, self.blocks.get(kernel), module, memory)
+        circumstances = Circumstances(tensors.uses, previous, may_be_followed)
+        watcher, error = _watch(runs, circumstances, self._budget - self._work)
+        self._work += watcher.work
         sys.stdout.write(watcher.output.getvalue())
         if watcher.has_begun:
-            wave = watcher.wave
-            names = Names(wave.launch, self._shared_views.get(kernel, ()))
-            mistakes = [*conflicts(wave.launch, watcher.accesses), *watcher.mistakes.values()]
-            if lines := self._suspects(names, watcher, mistakes):
+            wave, accesses = watcher.wave, watcher.accesses
+            names = Names(wave.launch, tensors.views, earlier_names)
+            mistakes = [
+                *conflicts.overruns(accesses),
+                *conflicts.conflicts(wave, accesses),
+                *(conflicts.overlaps(wave, accesses, previous) if previous else ()),
+                *watcher.mistakes.values(),
+            ]
+            if self._work <= self._budget and (lines := _suspects(names, watcher, mistakes)):
                 mistakes += _harmful(runs, watcher, error, lines)
             for finding, is_error in findings(names, mistakes):
-                self._add(finding, is_error)
-            self._costs.add(names, watcher.accesses)
+                is_race = finding.kind in (conflicts.SAME_VALUE, conflicts.IN_STEP)
+                self._add(finding, is_error or (self._strict and is_race))
+            self._costs.add(names, accesses)
+            self._left_out |= dict.fromkeys(_left_out(kernel, wave.launch))
+            self._previous, names.previous = (accesses, names), None
             if error:
                 parties = (Party(step, "fault", agent_of(wave, t)) for step, t in wave.blamed)
-                kind = "deadlock" if str(error).startswith("deadlock") else "fault"
                 places = tuple(map(names.place, parties))
-                self._add(Finding(kind, str(error), "", places, None, names.kernel), True)
+                finding = Finding(wave.ending, str(error), "", places, None, names.kernel)
+                self._findings[wave.ending,] = finding, True
                 self._fault = error
         if error:
             raise error
-
-    @staticmethod
-    def _suspects(
-        names: Names, watcher: Watcher, mistakes: list[Mistake]
-    ) -> list[list[garbage.Suspect]]:
-        """Reads of garbage by source line, but for those that a race explains."""
-        racing = {names.line(p.step) for each in mistakes if each.is_error for p in each.parties}
-        lines: dict[tuple[str, int], list[garbage.Suspect]] = {}
-        for suspect in (*garbage.memory_suspects(watcher.accesses), *watcher.suspects.values()):
-            if (line := names.line(suspect.step)) not in racing:
-                lines.setdefault(line, []).append(suspect)
-        return list(lines.values())
 
     def _add(self, finding: Finding, is_error: bool) -> None:
         """A kernel that is launched again repeats its findings."""
@@ -140,8 +169,25 @@ class Checker:
     def report(self, error: EmulationError | None = None) -> Report:
         """`error` is what ended the call, if anything did."""
         if error and error is not self._fault:
-            self._add(Finding("fault", str(error), "", (), None, ""), True)
+            self._add(Finding(FAULT, str(error), "", (), None, ""), True)
         found = self._findings.values()
-        errors = tuple(finding for finding, is_error in found if is_error)
-        hints = tuple(finding for finding, is_error in found if not is_error)
-        return Report(errors, (*hints, *self._costs.hints()), self._costs.traffic())
+        return Report(
+            errors=tuple(finding for finding, is_error in found if is_error),
+            hints=(*(finding for finding, is_error in found if not is_error), *self._costs.hints()),
+            traffic=self._costs.traffic(),
+            left_out=tuple(self._left_out),
+            cut_short=error is not None,
+            work=self._work,
+        )
+
+
+def _suspects(
+    names: Names, watcher: Watcher, mistakes: list[Mistake]
+) -> list[list[garbage.Suspect]]:
+    """Reads of garbage by source line, but for those that a race explains."""
+    racing = {names.line_of(party) for each in mistakes if each.is_error for party in each.parties}
+    lines: dict[tuple[str, int], list[garbage.Suspect]] = {}
+    for suspect in (*garbage.memory_suspects(watcher.accesses), *watcher.suspects.values()):
+        if (line := names.line(suspect.step)) not in racing:
+            lines.setdefault(line, []).append(suspect)
+    return list(lines.values())

@@ -20,9 +20,8 @@ def are_alternatives(first: Step, second: Step) -> bool:
     pending, seen = [start], {start}
     while pending:
         step = pending.pop()
-        falls_through = not step.target or step.statement.guard or step.case is not None
-        for successor in (step.target, step.following if falls_through else None):
-            if successor and step.order < successor.order <= goal.order and successor not in seen:
+        for successor in step.successors:
+            if step.order < successor.order <= goal.order and successor not in seen:
                 seen.add(successor)
                 pending.append(successor)
     return goal not in seen

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from tirx_triton.ptx.scalars import Array
+from tirx_triton.report import Finding, Place, Traffic
 
 from ..observer import Operation
 from .accesses import Accesses
 from .naming import Names
-from .report import Finding, Place, Traffic
 
 _SECTOR = 32
 # Rows that do not start on a sector cost a quarter more, and are not worth a word.

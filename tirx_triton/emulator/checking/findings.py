@@ -2,17 +2,24 @@
 
 from functools import partial
 
+from tirx_triton.report import Finding, Place
+
 from . import conflicts, garbage, ordering, phases
 from .mistakes import Mistake
 from .naming import Names
-from .report import Finding, Place
 
 Line = tuple[str, int]
 # Where one pair of lines has several, the earlier kind is the cause and the later its effect.
 _CAUSES_FIRST = (
     *(ordering.BARRIER_INIT, ordering.WAIT, ordering.RACE, ordering.EXIT, phases.PHASE),
     *(ordering.PROXY_FENCE, ordering.TENSOR_MAP_FENCE, ordering.TCGEN05_FENCE, ordering.SWIZZLE),
-    *(garbage.ABSENT_LANE, garbage.UNWRITTEN, conflicts.IN_STEP, conflicts.SAME_VALUE),
+    *(
+        ordering.STRIDE,
+        garbage.ABSENT_LANE,
+        garbage.UNWRITTEN,
+        conflicts.IN_STEP,
+        conflicts.SAME_VALUE,
+    ),
 )
 
 
@@ -22,7 +29,7 @@ def _rank(mistake: Mistake) -> tuple[bool, int]:
 
 
 def _lines(names: Names, mistake: Mistake) -> frozenset[Line]:
-    return frozenset(names.line(party.step) for party in mistake.parties)
+    return frozenset(names.line_of(party) for party in mistake.parties)
 
 
 def _have_one_cause(names: Names, first: Mistake, second: Mistake) -> bool:
@@ -65,9 +72,9 @@ def _finding(names: Names, group: list[Mistake]) -> Finding:
     places = [names.place(party) for party in first.parties]
     others: dict[Line, Place] = {}
     for party in (party for mistake in group[1:] for party in mistake.parties):
-        others.setdefault(names.line(party.step), names.place(party))
+        others.setdefault(names.line_of(party), names.place(party))
     places += [place for line, place in others.items() if line not in _lines(names, first)]
     tensor, words = names.memory(first.space, first.place) if first.space else (None, "")
     missing = "; and ".join(dict.fromkeys(mistake.missing for mistake in group))
-    message = first.message.replace("{tensor}", words)
+    message = first.message.replace("{tensor}", words).replace("{name}", f"'{tensor}'")
     return Finding(first.kind, message, missing, tuple(places), tensor, names.kernel)

@@ -4,25 +4,33 @@ Kernels read such values on purpose, and mask them later. So the launch runs aga
 garbage in their place, and the read is a mistake if that changes anything in global memory.
 """
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tirx_triton.ptx.scalars import Array
+from tirx_triton.ptx.operands import parse_operands
+from tirx_triton.ptx.scalars import DTYPES, Array
 
-from .. import ram
+from .. import dataflow, ram
+from ..decoder import Instruction
 from ..errors import Fault
 from ..instructions.tensor_memory import TensorMemory
-from ..observer import Observer
-from ..program import Step
-from ..wave import Threads, Wave
+from ..program import Program, Step
+from ..wave import Launch, Threads, Wave
 from .accesses import Accesses
+from .journal import Journalled
 from .mistakes import Mistake, Party
 
 UNWRITTEN, ABSENT_LANE = "unwritten", "absent lane"
+# What garbage is made of: elements, one of which goes in each 8 bytes, over and over.
+Fill = tuple[bytes, ...]
 # The usual garbage is NaN, or -1. These are zero, and values too large for min or max to hide.
-FILLS = ((0x00,), (0x7B, 0xFB))
+FILLS: tuple[Fill, ...] = ((b"\x00",), (b"\x7b", b"\xfb"))
+_FLAG_USE = re.compile(r"setp\.(eq|ne|.*[su]\d+$)|(mov|cvt|and|add|sub)(\.[bsu]\d+)+$")
+_MOST_COMPARED = 3  # More fills, of values that the kernel compares its garbage with.
+_COMPARISON_DEPTH = 3  # The most instructions from a load to such a comparison.
 
 
 @dataclass
@@ -63,26 +71,56 @@ def shuffle_suspect(party: Party) -> Suspect:
     return Suspect(Mistake(ABSENT_LANE, message, missing, (party,)))
 
 
-class Replay(Observer):
+def _comparisons(program: Program, loads: list[Step]) -> dict[Step, tuple[int, int]]:
+    """Those that these loads feed, as flags do: the other operand's position, and the width."""
+    found: dict[Step, tuple[int, int]] = {}
+    widths: dict[int, int] = {}
+    for load in loads:
+        if (kind := load.statement.opcode.rpartition(".")[2]) in DTYPES:
+            widths |= dict.fromkeys(dataflow.results(program, load), min(DTYPES[kind].itemsize, 8))
+    steps = [step for step in program.steps if widths and _FLAG_USE.match(step.statement.opcode)]
+    uses = [(step, dataflow.sources(program, step)) for step in steps]
+    for _ in range(_COMPARISON_DEPTH):
+        for step, sources in uses:
+            if not (fed := [number for number in sources if number in widths]):
+                continue
+            if step.statement.name == "setp":
+                first = step.statement.operands.split(",")[1].strip()
+                found[step] = 1 + (program.register(step, first) == fed[0]), widths[fed[0]]
+            else:
+                widths |= dict.fromkeys(dataflow.results(program, step), widths[fed[0]])
+    return found
+
+
+class Replay(Journalled):
     """Puts other garbage where the suspects read."""
 
-    def __init__(
-        self, suspects: list[Suspect], fill: tuple[int, ...], steps: int, start_time: int
-    ) -> None:
+    def __init__(self, suspects: list[Suspect], fill: Fill, steps: int, start_time: int) -> None:
         """`steps` and `start_time` are those of the launch that is being repeated."""
         super().__init__()
-        self._suspects, self._fill = suspects, np.array(fill, np.uint8)
+        self.compared: dict[Fill, None] = {}  # Fills that would decide a comparison otherwise.
+        self._suspects = suspects
+        self._fill = np.array([list((element * 8)[:8]) for element in fill], np.uint8)
         self._shuffles = {each.step for each in suspects if each.mistake.kind == ABSENT_LANE}
         self._steps_left, self._start_time = 2 * steps + 10_000, start_time
+        self._is_first = fill == FILLS[0]
 
     def _garbage(self, positions: Array) -> Array:
         """The same for the bytes of any one element, and with no pattern between elements."""
         mixed = (positions >> 3).astype(np.uint32) * np.uint32(2654435761)
-        garbage: Array = self._fill[(mixed >> 31) % len(self._fill)]
+        garbage: Array = self._fill[(mixed >> 31) % len(self._fill), positions & 7]
         return garbage
 
+    def _values(self, ids: Array, like: Array) -> Array:
+        garbage = self._garbage(ids[:, None] * 8 + np.arange(like.itemsize)).ravel()
+        return garbage != 0 if like.dtype.kind == "b" else garbage.view(like.dtype)
+
+    def start(self, launch: Launch) -> None:
+        launch.start_time = self._start_time
+        loads = [each.step for each in self._suspects if each.mistake.space and self._is_first]
+        self._comparisons = _comparisons(launch.program, loads)
+
     def begin(self, wave: Wave) -> None:
-        wave.launch.start_time = self._start_time
         for suspect in self._suspects:
             if suspect.mistake.space:
                 base, count, stride = self._layout(wave, suspect.mistake.space)
@@ -90,8 +128,7 @@ class Replay(Observer):
                 ram.store(base + positions, self._garbage(positions))
             for number in suspect.registers:
                 values = wave.registers[number]
-                garbage = self._garbage(np.arange(wave.size) * 8).repeat(values.itemsize)
-                values[:] = garbage != 0 if values.dtype.kind == "b" else garbage.view(values.dtype)
+                values[:] = self._values(np.arange(wave.size), values)
 
     @staticmethod
     def _layout(wave: Wave, space: str) -> tuple[int, int, int]:
@@ -106,9 +143,19 @@ class Replay(Observer):
         self._steps_left -= 1
         if self._steps_left < 0:
             raise Fault("the garbage decides how long a loop runs")
+        if self._comparisons and (step := threads.wave.step) in self._comparisons:
+            position, width = self._comparisons.pop(step)
+            instruction = Instruction(threads.wave.launch.program, step, "setp", [])
+            operand = parse_operands(step.statement.operands)[position]
+            other = instruction.reader(operand, step.statement.opcode.rpartition(".")[2])(threads)
+            for element in (
+                other[:1].tobytes()[:width].ljust(width, b"\x00"),
+                (1).to_bytes(width, "little"),
+            ):
+                if any(element) and len(self.compared) < _MOST_COMPARED:
+                    self.compared[element,] = None
 
     def shuffle(self, threads: Threads, values: Array, absent: Array) -> Array:
         if threads.wave.step not in self._shuffles:
             return values
-        garbage = self._garbage(threads.ids * 8).repeat(values.itemsize).view(values.dtype)
-        return np.where(absent, garbage, values)
+        return np.where(absent, self._values(threads.ids, values), values)

@@ -13,12 +13,13 @@ class Party(NamedTuple):
 
     step: Step
     action: str
-    agent: int  # The thread's number in the launch, with 1024 numbers for each block.
+    agent: int  # The thread's number in the launch, with 1024 for each block that runs.
+    is_previous: bool = False  # It belongs to the launch before.
 
 
 class Mistake(NamedTuple):
     kind: str
-    message: str  # "{tensor}" stands for the memory at `place`.
+    message: str  # "{tensor}" stands for the memory at `place`, and "{name}" for its tensor.
     missing: str
     parties: tuple[Party, ...]
     space: str = ""
@@ -26,10 +27,11 @@ class Mistake(NamedTuple):
     is_error: bool = True
 
 
-def first_block(wave: Wave) -> int:
-    return wave.clusters.start * wave.cluster_size
-
-
 def agent_of(wave: Wave, thread: int) -> int:
     block, index = divmod(int(thread), wave.block_stride)
-    return (first_block(wave) + block) * MOST_THREADS + index
+    return (wave.first_block + block) * MOST_THREADS + index
+
+
+def party_of(wave: Wave, thread: int, action: str) -> Party:
+    """A thread at the step that is running."""
+    return Party(wave.step, action, agent_of(wave, thread))

@@ -1,37 +1,41 @@
 """The user's words for the threads, lines and memory of one launch."""
 
 import linecache
-import re
 from collections.abc import Sequence
 from math import prod
 
 from tirx_triton.ir.arch import MOST_THREADS, RESERVED_SHARED_BYTES
+from tirx_triton.report import Place
 
 from ..diagnostics import source_line
 from ..instructions.tensor_memory import CELL_BYTES, COLUMNS
-from ..program import Step
+from ..program import Step, name_of_shared
 from ..wave import Launch, unflatten
 from .mistakes import Party
-from .report import Place
 
 # The tensors in dynamic shared memory: each one's name, offset and size.
 SharedViews = Sequence[tuple[str, int, int]]
-_COMPILERS_PREFIX = re.compile(r"^\w+?_shared_\d+_")
 
 
 class Names:
-    def __init__(self, launch: Launch, views: SharedViews) -> None:
-        self._launch, self._views = launch, views
+    def __init__(self, launch: Launch, views: SharedViews, previous: "Names | None") -> None:
+        self._launch, self._views, self.previous = launch, views, previous
         self.kernel = launch.program.entry.name
 
     def line(self, step: Step) -> tuple[str, int]:
         source = self._launch.program.source
         return source_line(source, step) or ("PTX", source.line_of(step.statement.position))
 
+    def line_of(self, party: Party) -> tuple[str, int]:
+        return (self.previous if party.is_previous and self.previous else self).line(party.step)
+
     def place(self, party: Party) -> Place:
+        if party.is_previous and self.previous:
+            return self.previous.place(party._replace(is_previous=False))
         launch, (file, line) = self._launch, self.line(party.step)
         block, thread = divmod(party.agent, MOST_THREADS)
-        x, y, z = launch.block_index(*divmod(block, prod(launch.cluster)))
+        cluster, rank = divmod(block, prod(launch.cluster))
+        x, y, z = launch.block_index(launch.chosen[cluster], rank)
         source = linecache.getline(file, line).strip()
         return Place(file, line, source, party.action, (x, y, z), unflatten(thread, launch.block))
 
@@ -54,7 +58,7 @@ class Names:
         if not before:
             return None, f"shared memory (byte {place - RESERVED_SHARED_BYTES})"
         variable = max(before, key=variables.__getitem__)
-        name, offset = _COMPILERS_PREFIX.sub("", variable.name), place - variables[variable]
+        name, offset = name_of_shared(variable), place - variables[variable]
         views = [view for view in self._views if 0 <= offset - view[1] < view[2]]
         if views and not variable.count:
             # A view of one word in a larger one is only a way to get at the pool's address.

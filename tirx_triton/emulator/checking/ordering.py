@@ -46,6 +46,7 @@ class Plane(IntEnum):
     MMA_ACQUIRED = auto()
     ISSUE_RELEASED = auto()
     ISSUE_ACQUIRED = auto()
+    AWAITED = auto()  # The launch before this one, as agent 0 at time 1.
     NEVER = auto()
 
 
@@ -105,12 +106,22 @@ READS = frozenset(
     {Op.LOAD, Op.COPY_READ, Op.TMA_LOAD_READ, Op.TMA_STORE_READ, Op.MAP_READ, Op.BARRIER_USE}
     | {Op.WGMMA_READ, Op.MMA_READ, Op.TENSOR_LOAD}
 )
-UPDATES = frozenset({Op.ATOMIC, Op.TMA_LOAD_UPDATE, Op.TMA_STORE_UPDATE, Op.ASYNC_UPDATE})
-SYNCHRONOUS = frozenset({Op.LOAD, Op.STORE, Op.ATOMIC, Op.BARRIER_INIT, Op.BARRIER_USE})
+ATOMICS = frozenset({Op.ATOMIC, Op.REDUCTION})
+UPDATES = ATOMICS | {Op.TMA_LOAD_UPDATE, Op.TMA_STORE_UPDATE, Op.ASYNC_UPDATE}
+SYNCHRONOUS = ATOMICS | {Op.LOAD, Op.STORE, Op.BARRIER_INIT, Op.BARRIER_USE}
 _TMA_LOADS = (Op.TMA_LOAD_READ, Op.TMA_LOAD_WRITE, Op.TMA_LOAD_UPDATE)
 _TMA_STORES = (Op.TMA_STORE_READ, Op.TMA_STORE_WRITE, Op.TMA_STORE_UPDATE)
 _MMAS = (Op.MMA_READ, Op.MMA_WRITE, Op.MMA_ACCUMULATE)
-_ASYNC_PROXY = (*_TMA_LOADS, *_TMA_STORES, *_MMAS, Op.WGMMA_READ)
+_ASYNC_PROXY = (*_TMA_LOADS, *_TMA_STORES, *_MMAS, Op.WGMMA_READ, Op.CANCEL_WRITE)
+
+
+class Distance(IntEnum):
+    """What two threads share. The order is that of cpp/check/detector.h."""
+
+    WARP = 0
+    BLOCK = auto()
+    CLUSTER = auto()
+    DEVICE = auto()
 
 
 class Strength(IntEnum):
@@ -125,7 +136,11 @@ class Kind(NamedTuple):
     operation: Op
     space: str
     strength: Strength
-    swizzle: Swizzle | None
+    scope: Distance = Distance.DEVICE  # Of a strong access.
+    size: int = 0  # Of the elements of a thread's own strong access.
+    swizzle: Swizzle | None = None
+    strides: tuple[int, int] | None = None  # A descriptor's that misfits its tile, and the tile's.
+    value: int | None = None  # Of a store of part of a byte.
 
 
 class Lack(NamedTuple):
@@ -140,10 +155,17 @@ class Rule(NamedTuple):
     planes: tuple[Plane, ...] = ()  # Any one will do. With none, the two may overlap in time.
     within_block: tuple[Plane, ...] = ()  # These do too, if both are in one block.
     lacks: tuple[Lack, ...] = ()  # From the least that can be missing to the most.
+    exempt: int = -1  # Threads up to this Distance apart need nothing.
+
+    def required(self, distance: int) -> tuple[Plane, ...]:
+        if distance <= self.exempt:
+            return ()
+        return self.planes + (self.within_block if distance <= Distance.BLOCK else ())
 
 
 RACE, WAIT, PROXY_FENCE, TENSOR_MAP_FENCE = "race", "wait", "proxy fence", "tensor map fence"
 TCGEN05_FENCE, BARRIER_INIT, EXIT, SWIZZLE = "tcgen05 fence", "mbarrier init", "exit", "swizzle"
+STRIDE = "stride"
 
 _SCOPE = Lack(
     (P.NARROW,),
@@ -161,7 +183,7 @@ _FENCE_AFTER = "tcgen05.fence::after_thread_sync between the barrier and the sec
 
 def _proxy_fence(plane: Plane, space: str) -> Lack:
     fence = f"fence.proxy.async.{'global' if space == 'global' else 'shared::cta'}"
-    return Lack((plane,), PROXY_FENCE, f"{fence} after the write, and before the barrier if any")
+    return Lack((plane,), PROXY_FENCE, f"{fence} after the first, and before the barrier if any")
 
 
 def _wait(what: str) -> Lack:
@@ -174,7 +196,10 @@ _COMMIT_WAIT = Lack((), WAIT, "tcgen05.commit after the first, and a wait on its
 _COMPLETIONS = {
     Op.COPY_READ: (P.COPIED, _wait("cp.async.commit_group and wait_group")),
     Op.COPY_WRITE: (P.COPIED, _wait("cp.async.commit_group and wait_group")),
-    **dict.fromkeys((*_TMA_LOADS, Op.ASYNC_STORE, Op.ASYNC_UPDATE), (P.DELIVERED, _MBARRIER_WAIT)),
+    **dict.fromkeys(
+        (*_TMA_LOADS, Op.ASYNC_STORE, Op.ASYNC_UPDATE, Op.CANCEL_WRITE),
+        (P.DELIVERED, _MBARRIER_WAIT),
+    ),
     Op.TMA_STORE_READ: (P.BULK_READ, _wait("cp.async.bulk.commit_group and wait_group.read")),
     **dict.fromkeys(
         _TMA_STORES[1:],
@@ -186,13 +211,34 @@ _COMPLETIONS = {
 
 
 def rule(earlier: Kind, later: Kind) -> Rule:
-    first, second = earlier.operation, later.operation
-    if _may_overlap(earlier, later):
+    if later.operation == Op.EXIT:
+        return Rule() if earlier.operation == Op.COPY_WRITE else _between_weak(earlier, later)
+    if earlier.value is not None and earlier.value == later.value:
         return Rule()
+    if not _are_strong(earlier, later):
+        return _between_weak(earlier, later)
+    # They are "morally strong" only if they have one size, and each one's scope has the other.
+    operations, scope = {earlier.operation, later.operation}, min(earlier.scope, later.scope)
+    if earlier.size and later.size and earlier.size != later.size and not operations <= ATOMICS:
+        missing, exempt = "one size for both, or an order between them", -1
+    elif scope == Distance.DEVICE:
+        return Rule()
+    else:
+        narrow = ".cta" if scope == Distance.BLOCK else ".cluster"
+        missing, exempt = f"a scope wider than {narrow}, which leaves out the other thread", scope
+    weak = _between_weak(earlier, later)
+    return weak._replace(lacks=(*weak.lacks[:-1], Lack((), RACE, missing)), exempt=exempt)
+
+
+def _between_weak(earlier: Kind, later: Kind) -> Rule:
+    first, second = earlier.operation, later.operation
     if earlier.space == "tensor":
         return _in_tensor_memory(first, second)
     if first in SYNCHRONOUS:
         return _after_ordinary_access(earlier, later)
+    if first == Op.MAP_READ:
+        missing = "a wait for the copy, or cp.async.bulk.commit_group and wait_group.read after it"
+        return Rule((P.DELIVERED, P.BULK_READ), (), (Lack((), WAIT, missing),))
     plane, wait = _COMPLETIONS[first]
     if first == Op.COPY_WRITE and second in _ASYNC_PROXY:
         return Rule((P.COPIED_PROXY,), (), (_proxy_fence(plane, earlier.space), wait))
@@ -203,6 +249,12 @@ def rule(earlier: Kind, later: Kind) -> Rule:
         )
         if first == Op.TMA_LOAD_WRITE:
             return Rule((P.NEVER,), (), (Lack((plane,), SWIZZLE, missing), wait))
+    if later.strides and earlier.swizzle and first == Op.TMA_LOAD_WRITE:
+        missing = (
+            "the same distance between groups of rows in both: the matrix descriptor has {} bytes, "
+            "and the tile {}".format(*later.strides)
+        )
+        return Rule((P.NEVER,), (), (Lack((plane,), STRIDE, missing), wait))
     return Rule((plane,), (), (wait,))
 
 
@@ -211,10 +263,8 @@ def _name_swizzle(swizzle: Swizzle) -> str:
     return "none" if swizzle.span == 16 else f"{swizzle.span} bytes{atoms}"
 
 
-def _may_overlap(earlier: Kind, later: Kind) -> bool:
+def _are_strong(earlier: Kind, later: Kind) -> bool:
     operations = {earlier.operation, later.operation}
-    if later.operation == Op.EXIT:
-        return earlier.operation == Op.COPY_WRITE
     if Strength.VOLATILE_DATA in (earlier.strength, later.strength) and Op.STORE in operations:
         return False
     return all(kind.strength or kind.operation in UPDATES for kind in (earlier, later))
@@ -225,7 +275,8 @@ def _after_ordinary_access(earlier: Kind, later: Kind) -> Rule:
     if second == Op.EXIT:
         missing = "a cluster barrier, or a wait for this access, before the block exits"
         return Rule((P.EXECUTED,), (), (Lack((), EXIT, missing),))
-    if first in READS:  # It has its value by the time that its thread signals in any way.
+    # A read has its value by the time that its thread signals in any way, but only for its proxy.
+    if first in READS and not (first == Op.LOAD and second in _ASYNC_PROXY):
         return Rule((P.VISIBLE, P.NARROW, P.RELAXED), (), (_BARRIER,))
     if second == Op.BARRIER_USE and first == Op.BARRIER_INIT:
         fence = "fence.mbarrier_init before the barrier between them, which is relaxed"

@@ -1,9 +1,7 @@
 """What an mbarrier passes from thread to thread, and whether its phases can be confused."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,12 +10,10 @@ from tirx_triton._core import Clock
 from ..instructions.mbarrier import runs
 from ..observer import Access, BarrierObserver, Completion, Operation, Order
 from ..program import Step
-from ..wave import Threads
-from .mistakes import Mistake, Party, agent_of
+from ..wave import Threads, Wave
+from .accesses import Accesses
+from .mistakes import Mistake, Party, agent_of, party_of
 from .ordering import FENCES, NARROWING, QUEUES, RELAXING, Plane
-
-if TYPE_CHECKING:
-    from .watcher import Watcher
 
 PHASE = "mbarrier phase"
 _BLOCK, _CLUSTER = range(2)
@@ -32,8 +28,16 @@ class _Phase(NamedTuple):
 
 
 class Phases(BarrierObserver):
-    def __init__(self, watcher: Watcher, address: int) -> None:
-        self._watcher, self._wave, self._knowledge = watcher, watcher.wave, watcher.knowledge
+    def __init__(
+        self,
+        wave: Wave,
+        address: int,
+        accesses: Accesses,
+        access: Callable[[Threads, Access], None],
+        report: Callable[[Mistake], None],
+    ) -> None:
+        self._wave, self._accesses, self._knowledge = wave, accesses, accesses.detector.knowledge
+        self._access, self._report_mistake = access, report
         self._use = Access(Operation.BARRIER_USE, "shared", np.array([address]), 8)
         self._block, self._offset = divmod(
             address - self._wave.shared.address, self._wave.shared_stride
@@ -45,9 +49,16 @@ class Phases(BarrierObserver):
         self._streams: dict[int, int] = {}  # By the warp that issues copies.
 
     def arrive(self, threads: Threads, order: Order, counted: bool) -> None:
-        self._watcher.access(threads, self._use)
+        self._access(threads, self._use)
         if counted:
             self._check_arrival(threads, self._previous.finished)
+            if self._previous.last and not self._waits:
+                self._report(
+                    "a phase gets an arrival before any wait has seen the one before it",
+                    "a wait for each phase, which the PTX ISA asks for",
+                    self._previous.last,
+                    party_of(self._wave, threads.ids[0], "arrival"),
+                )
         for block, start, end in runs(threads.blocks):
             ids, is_remote = threads.ids[start:end], block != self._block
             clock = self._knowledge.release(ids)
@@ -56,11 +67,11 @@ class Phases(BarrierObserver):
                 clock = clock.moved(RELAXING) | self._knowledge.release_fenced(ids, scope)
             self._release(clock, is_remote, order.scope)
         issued = self._knowledge.now(threads.ids, Plane.EXECUTED)
-        self._count(issued, issued, self._party(threads.ids[0], "arrival"))
+        self._count(issued, issued, party_of(self._wave, threads.ids[0], "arrival"))
 
     def promise(self, threads: Threads, work: Sequence[Access] | str) -> Completion:
-        knowledge, accesses, ids = self._knowledge, self._watcher.accesses, threads.ids
-        self._watcher.access(threads, self._use)
+        knowledge, accesses, ids = self._knowledge, self._accesses, threads.ids
+        self._access(threads, self._use)
         if isinstance(work, str):
             self._check_arrival(threads, self._previous.issued)
             if work == "tcgen05.mma":
@@ -73,8 +84,10 @@ class Phases(BarrierObserver):
             stream = self._streams[warp]
             time = max(accesses.record(threads, access, stream) for access in work)
             done = Clock.at(Plane.DELIVERED, stream, time)
+            if accesses.has_maps_in_memory:  # TMA has read the maps of this copy and earlier ones.
+                done |= Clock.at(Plane.DELIVERED, agent_of(self._wave, ids[0]), time)
         clock, issued = knowledge.release(ids) | done, knowledge.now(ids, Plane.EXECUTED)
-        party = self._party(ids[0], "arrival" if isinstance(work, str) else "copy")
+        party = party_of(self._wave, ids[0], "arrival" if isinstance(work, str) else "copy")
 
         def complete() -> None:
             self._release(clock, int(threads.blocks[0]) != self._block, "cta")
@@ -98,13 +111,13 @@ class Phases(BarrierObserver):
 
     def pass_wait(self, threads: Threads, order: Order) -> None:
         knowledge, ids, step = self._knowledge, threads.ids, self._wave.step
-        self._watcher.access(threads, self._use)
+        self._access(threads, self._use)
         if (early := knowledge.unaware(ids, self._before_previous.finished)) >= 0:
             self._report(
-                "a wait may pass a lap early, on an older phase of the same parity",
+                "a wait may pass a phase early, on an older phase of the same parity",
                 "a wait for the phase before this one, or something that follows that phase",
                 self._before_previous.last,
-                self._party(early, "wait"),
+                party_of(self._wave, early, "wait"),
             )
         self._waits[step] = self._waits.get(step, Clock()) | knowledge.now(ids, Plane.EXECUTED)
         clock = self._acquirable[order.scope != "cta"]
@@ -129,13 +142,10 @@ class Phases(BarrierObserver):
                 "an arrival may be counted in the phase before its own",
                 "a wait for that phase, or something that follows it, before the second",
                 self._previous.last,
-                self._party(early, "arrival"),
+                party_of(self._wave, early, "arrival"),
             )
-
-    def _party(self, thread: int, action: str) -> Party:
-        return Party(self._wave.step, action, agent_of(self._wave, thread))
 
     def _report(self, message: str, missing: str, *parties: Party | None) -> None:
         message = "at the mbarrier in {tensor}, " + message
         known = tuple(party for party in parties if party)
-        self._watcher.report(Mistake(PHASE, message, missing, known, "shared", self._offset))
+        self._report_mistake(Mistake(PHASE, message, missing, known, "shared", self._offset))

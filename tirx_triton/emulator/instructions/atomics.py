@@ -5,10 +5,11 @@ from functools import partial
 
 import numpy as np
 
+from tirx_triton.ptx.operands import parse_operand, split_operands
 from tirx_triton.ptx.scalars import DTYPES, FLOATS, Array, split
 
 from .. import ram
-from ..decoder import Instruction, rule
+from ..decoder import Instruction, Reader, rule
 from ..errors import unmodelled
 from ..floats import FORMATS
 from ..observer import Access, Operation
@@ -19,6 +20,7 @@ from .floating import extremum
 from .movement import skip_cache_hints, vector_length
 
 Combine = Callable[..., Array]
+_APART = 16  # The most steps between the halves of a store of part of a byte.
 
 
 def _compare_and_swap(old: Array, expected: Array, new: Array) -> Array:
@@ -87,6 +89,35 @@ def update(hosts: Array, combine: Combine, *operands: Array) -> Array:
     return old
 
 
+def _kept_bits(op: Instruction) -> Reader | None:
+    """If this is half of a store of part of a byte, a reader of the word's other bits.
+
+    Such a store is an `and` that clears the element, and then an `or`, of one address and line.
+    """
+    steps, own = op.program.steps, op.step.statement
+    at, is_first = steps.index(op.step), ".and." in own.opcode
+    for step in steps[at + 1 : at + _APART] if is_first else steps[max(at - _APART, 0) : at][::-1]:
+        other = step.statement
+        if step.target or other.name in ("atom", "red"):
+            clear, fill = (own, other) if is_first else (other, own)
+            (*_, place, mask), (*_, again, _) = (
+                ["", "", *split_operands(each.operands)] for each in (clear, fill)
+            )
+            is_pair = clear.opcode.replace(".and.", ".or.") == fill.opcode != clear.opcode
+            if is_pair and (place, clear.loc) == (again, fill.loc) and clear.loc:
+                return op.reader(parse_operand(mask), "b32")
+            break
+    return None
+
+
+def _field(cleared: Array) -> tuple[Array, Array] | None:
+    """For each word, which byte has the `cleared` bits and which they are; if one byte has all."""
+    parts = split(cleared, np.uint8)
+    if (np.count_nonzero(parts, axis=1) != 1).any():
+        return None
+    return parts.argmax(axis=1), parts.max(axis=1)
+
+
 @rule("atom", "red")
 def _atomic(op: Instruction) -> Action:
     order = op.order("relaxed", "gpu")
@@ -96,6 +127,7 @@ def _atomic(op: Instruction) -> Action:
     keep_subnormals = op.flag("noftz")
     write = op.dest_vector(kind, length) if op.opcode == "atom" else None
     space, address = op.address(op.space())
+    kept = _kept_bits(op) if name in ("and", "or") and kind == "b32" else None
     sources = [op.source_vector(kind, length) for _ in range(2 if name == "cas" else 1)]
     # Only the adder at global memory flushes subnormals.
     in_global = combiner(name, element, flush=kind == "f32" and not keep_subnormals)
@@ -104,11 +136,20 @@ def _atomic(op: Instruction) -> Action:
     offsets = np.arange(0, size, dtype.itemsize)
 
     def apply(threads: Threads, combine: Combine) -> None:
-        hosts = threads.spread(translate(threads, space, address(threads), size, "atomic access"))
+        field = _field(~threads.spread(kept(threads))) if kept else None
+        addresses, reach = (address(threads) + field[0], 1) if field else (address(threads), size)
+        verb = "store" if field else "atomic access"
+        hosts = threads.spread(translate(threads, space, addresses, reach, verb))
         if space in ("cluster", "generic"):
             check_resident(threads, hosts)
         if observer := threads.wave.observer:
-            observer.access(threads, Access(Operation.ATOMIC, space, hosts, size, order))
+            operation = Operation.ATOMIC if write else Operation.REDUCTION
+            access = Access(operation, space, hosts, reach, order)
+            observer.access(threads, access)
+            if field and name == "or":
+                stored = sources[0](threads)[:, 0] >> 8 * field[0]
+                observer.store_bits(threads, access, field[1], stored)
+        hosts = hosts - field[0] if field else hosts
         places = (hosts[:, None] + offsets).ravel()
         operands = [split(read(threads), dtype).ravel() for read in sources]
         before = ram.load(places, dtype.itemsize)

@@ -22,7 +22,7 @@ from ..errors import Fault, unmodelled
 from ..floats import FORMATS
 from ..in_flight import CommitGroups
 from ..memory import RegionIndex
-from ..observer import Access, Operation
+from ..observer import Access, Operation, Tile
 from ..program import Action
 from ..spaces import check_resident, translate
 from ..swizzle import CHUNK
@@ -49,6 +49,17 @@ class BulkWrites(CommitGroups):
     queue = "bulk write"
 
 
+def _bytes(chunks: Array, mask: Array) -> Array:
+    addresses: Array = (chunks[:, None] + _BYTES)[mask]
+    return addresses
+
+
+def _access(operation: Operation, space: str, chunks: Array, mask: Array | None) -> Access:
+    if mask is None:
+        return Access(operation, space, chunks[None], CHUNK)
+    return Access(operation, space, _bytes(chunks, mask)[None], 1)
+
+
 @dataclass
 class _Transfer:
     """Host addresses of a copy's chunks. In a load, `valid` counts their bytes in the tensor."""
@@ -57,17 +68,31 @@ class _Transfer:
     sources: Array
     valid: Array | None = None
     tensor: TensorMap | None = None
+    tile_rows: tuple[int, int] | None = None  # How many, and their stride in global memory.
+    # Where only some bytes are read or written, a row of flags for each chunk.
+    read_mask: Array | None = None
+    write_mask: Array | None = None
 
     def reading(self, operation: Operation, space: str) -> Access:
         sources = self.sources if self.valid is None else self.sources[self.valid == CHUNK]
-        return Access(operation, space, sources[None], CHUNK)
+        return _access(operation, space, sources, self.read_mask)
 
     def writing(self, operation: Operation, space: str, targets: Array) -> Access:
-        swizzle = self.tensor.swizzle if self.tensor and space != "global" else None
-        return Access(operation, space, targets[None], CHUNK, swizzle=swizzle)
+        access, tensor = _access(operation, space, targets, self.write_mask), self.tensor
+        if tensor is None or space == "global":
+            return access
+        tile = None
+        if self.tile_rows:
+            start = int(targets[0]) & -tensor.swizzle.span
+            tile = Tile(start, self.tile_rows[0], int(self.sources[0]), self.tile_rows[1])
+        return access._replace(swizzle=tensor.swizzle, layout=tile)
 
     def read(self) -> Array:
         """The bytes to write, a row for each chunk."""
+        if self.read_mask is not None:
+            data = np.full(self.read_mask.shape, ram.POISON, np.uint8)
+            data[self.read_mask] = ram.load(_bytes(self.sources, self.read_mask), 1)
+            return data
         if self.valid is None or self.tensor is None:
             return split(ram.load(self.sources, CHUNK), np.uint8)
         data = np.zeros((len(self.sources), CHUNK), np.uint8)
@@ -90,15 +115,25 @@ Planner = Callable[[Threads], _Transfer]
 def _plain_planner(op: Instruction, target_space: str, source_space: str) -> Planner:
     target, source = op.address(target_space)[1], op.address(source_space)[1]
     size = op.source("u32")
+    margins = [op.source("u32") for _ in range(2 * op.flag("ignore_oob"))]
 
     def plan(thread: Threads) -> _Transfer:
         nbytes = int(size(thread)[0])
         if nbytes % CHUNK:
             raise Fault(f"a bulk copy's size must be a multiple of 16, not {nbytes}")
         targets = translate(thread, target_space, target(thread), nbytes, "store", CHUNK)
-        sources = translate(thread, source_space, source(thread), nbytes, "load", CHUNK)
-        steps = np.arange(0, nbytes, CHUNK)
-        return _Transfer(targets + steps, sources + steps)
+        steps, start = np.arange(0, nbytes, CHUNK), source(thread)
+        left, right = [int(read(thread)[0]) for read in margins] or (0, 0)
+        if not left and not right:
+            sources = translate(thread, source_space, start, nbytes, "load", CHUNK)
+            return _Transfer(targets + steps, sources + steps)
+        if max(left, right) >= CHUNK or start[0] % CHUNK:
+            raise Fault(".ignore_oob skips at most 15 bytes at each end of an aligned source")
+        if left + right < nbytes:
+            translate(thread, source_space, start + left, nbytes - left - right, "load", 1)
+        places = steps[:, None] + _BYTES
+        mask = (places >= left) & (places < nbytes - right)
+        return _Transfer(targets + steps, start + steps, read_mask=mask)
 
     return plan
 
@@ -153,7 +188,9 @@ def _tensor_planner(op: Instruction, target_space: str, source_space: str) -> Pl
             limit = wave.shared_end - RESERVED_SHARED_BYTES
             raise Fault(f"out-of-bounds TMA access: swizzling passes the {limit} shared bytes")
         if loading:
-            return _Transfer(hosts, box.addresses, box.valid, tensor)
+            return _Transfer(
+                hosts, box.addresses, box.valid, tensor, None if scattered else tensor.rows
+            )
         present = box.valid > 0  # A chunk that a row ends in is stored whole, past that end.
         return _Transfer(box.addresses[present], hosts[present], None, tensor)
 
@@ -172,8 +209,7 @@ def _write(targets: Array, data: Array, reduction: str | None, kind: str | None)
 @rule("cp.async.bulk", "cp.reduce.async.bulk")
 def _bulk_copy(op: Instruction) -> Action:
     target_space, source_space = op.space(), op.space()
-    if op.flag("cp_mask"):
-        raise unmodelled("bulk copies with a byte mask")
+    byte_mask = op.reader(op.operands.pop(), "b16") if op.flag("cp_mask") else None
     skip_cache_hints(op)
     op.accept("noftz")
     reduction = op.choice(*OPERATIONS) if "reduce" in op.opcode else None
@@ -189,20 +225,28 @@ def _bulk_copy(op: Instruction) -> Action:
         read = cache(transfer.read)
         if len(transfer.targets) == 0:
             return
+        if byte_mask:
+            selected = int(byte_mask(thread)[0]) >> _BYTES & 1 == 1
+            transfer.read_mask = transfer.write_mask = np.tile(selected, (len(transfer.targets), 1))
+        mask = transfer.write_mask
         if observer := thread.wave.observer:
             operation = Operation.TMA_STORE_UPDATE if reduction else Operation.TMA_STORE_WRITE
             observer.access(thread, transfer.reading(Operation.TMA_STORE_READ, source_space))
             write = transfer.writing(operation, target_space, transfer.targets)
-            values = None if reduction else transfer.read()[None]
+            values = None if reduction else transfer.read()[... if mask is None else mask][None]
             observer.access(thread, write._replace(values=values))
 
-        def complete_read(mask: Array) -> None:
+        def complete_read(issuers: Array) -> None:
             read()
 
+        def complete_write(issuers: Array) -> None:
+            if mask is None:
+                _write(transfer.targets, read(), reduction, element)
+            else:
+                ram.store(_bytes(transfer.targets, mask), read()[mask])
+
         thread.wave.unit(BulkReads).issue(thread, complete_read)
-        thread.wave.unit(BulkWrites).issue(
-            thread, lambda mask: _write(transfer.targets, read(), reduction, element)
-        )
+        thread.wave.unit(BulkWrites).issue(thread, complete_write)
 
     return one_by_one(issue)
 

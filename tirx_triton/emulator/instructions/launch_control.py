@@ -1,8 +1,7 @@
-"""Cluster launch control: a running cluster takes over the work of one that has not started."""
+"""Dependent launches, and clusters that take over the work of those that have not started."""
 
 import struct
 from functools import partial
-from math import prod
 
 import numpy as np
 
@@ -21,6 +20,18 @@ _RESPONSE = struct.Struct("4I")  # The first block's ctaid, and whether the requ
 _AXES = {f"get_first_ctaid::{axis}": index for index, axis in enumerate("xyz")}
 
 
+@rule("griddepcontrol")
+def _order_launches(op: Instruction) -> Action:
+    """Launches do not overlap here, so this matters only to an observer."""
+    waits = op.choice("wait", "launch_dependents") == "wait"
+
+    def run(threads: Threads) -> None:
+        if observer := threads.wave.observer:
+            (observer.await_previous if waits else observer.admit_next)(threads)
+
+    return run
+
+
 @rule("clusterlaunchcontrol.try_cancel.async")
 def _try_cancel(op: Instruction) -> Action:
     op.accept("b128", "mbarrier::complete_tx::bytes")
@@ -30,8 +41,8 @@ def _try_cancel(op: Instruction) -> Action:
     def request(thread: Threads) -> None:
         wave, launch = thread.wave, thread.wave.launch
         response = _RESPONSE.pack(*[2**32 - 1] * 3, 0)
-        if launch.next_cluster < prod(launch.cluster_grid):
-            response = _RESPONSE.pack(*launch.block_index(launch.next_cluster, 0), 1)
+        if launch.next_cluster < len(launch.chosen):
+            response = _RESPONSE.pack(*launch.block_index(launch.chosen[launch.next_cluster], 0), 1)
             launch.next_cluster += 1
         target = int(translate(thread, space, address(thread), _RESPONSE.size, "store")[0])
         own_rank = int(thread.ranks[0])
@@ -40,7 +51,7 @@ def _try_cancel(op: Instruction) -> Action:
             work = partial(ram.write, target + shift, response)
             barrier = int(locate(thread)[0]) + shift
             hosts = np.array([target + shift])
-            accesses = [Access(Operation.ASYNC_STORE, "cluster", hosts, _RESPONSE.size)]
+            accesses = [Access(Operation.CANCEL_WRITE, "cluster", hosts, _RESPONSE.size)]
             wave.unit(Mbarriers).defer(barrier, thread, work, accesses, nbytes=_RESPONSE.size)
 
     return one_by_one(request)

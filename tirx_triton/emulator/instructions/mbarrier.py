@@ -23,6 +23,7 @@ from ..spaces import check_resident, translate
 from ..wave import Threads, Unit, Wave
 
 _MAX_COUNT = 2**20 - 1
+_NO_REPORT = np.zeros(1, bool)
 
 
 class Signal(NamedTuple):
@@ -128,7 +129,9 @@ class Mbarriers(Unit):
                     signal.tell_observer()
                 barrier.update(delivered=signal.nbytes, arrivals=signal.arrivals)
             except Fault as fault:
-                raise error_at(self.wave, signal.step, signal.thread, str(fault)) from None
+                raise error_at(
+                    self.wave, signal.step, signal.thread, str(fault), fault.kind
+                ) from None
             self.wave.changed = True
         return barrier
 
@@ -264,7 +267,11 @@ def _pending_count(op: Instruction) -> Action:
 def _wait(op: Instruction) -> Action:
     """Both suspend a thread, as a slow thread might be, and fail only when no other can run."""
     by_parity, order = op.flag("parity"), op.order("acquire", "cta")
-    write, locate = op.dest("pred"), barrier_operand(op, _common(op))
+    # Nothing here reports an error to a barrier, so its two kinds of phase advance together.
+    op.accept("phase_type::primary", "phase_type::conditional")
+    write, *reports = op.dest_pair("pred")
+    reports += [] if op.next_is("[") else [op.dest("b8")]
+    locate = barrier_operand(op, _common(op))
     token = op.source("u32" if by_parity else "u64")
     if op.operands and "try" in op.opcode:
         op.take()  # The time limit.
@@ -286,6 +293,8 @@ def _wait(op: Instruction) -> Action:
                 if observer := unit.find(address).observer:
                     observer.pass_wait(Threads(wave, passing[start:end]), order)
         write(threads, ~waiting)
+        for report in reports:
+            report(threads, _NO_REPORT)
         if wave.impatient:
             wave.polling = True
             return None

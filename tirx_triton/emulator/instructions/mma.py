@@ -104,9 +104,9 @@ def _element_addresses(op: Instruction, operation: Operation) -> tuple[Reader, s
         if observer := threads.wave.observer:
             # Which lane holds an element is not specified, so the access is the whole warp's.
             by_warp = np.sort(hosts.reshape(threads.count // WARP, -1))
-            observer.meet(threads.ids, WARP)
+            observer.synchronise(threads.ids, WARP)
             observer.access(threads.leaders, Access(operation, space, by_warp, size))
-            observer.meet(threads.ids, WARP)
+            observer.synchronise(threads.ids, WARP)
         return hosts
 
     return locate, kind, _fragment_size(op, kind, rows * columns, multiplicand)

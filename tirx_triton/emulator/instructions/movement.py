@@ -65,15 +65,17 @@ def _load(op: Instruction) -> Action:
     space, address = op.address(op.space())
     dtype = DTYPES[kind]
     size = dtype.itemsize * length
+    used = op.program.used_bytes(op.step)
+    reach = used.bit_length() or size
 
     def run(threads: Threads) -> None:
-        hosts = translate(threads, space, address(threads), size, "load")
+        hosts = translate(threads, space, address(threads), reach, "load", size)
         if space in ("cluster", "generic"):
             check_resident(threads, hosts)
         if strong:
             threads.wave.poll(hosts)
         if observer := threads.wave.observer:
-            observer.access(threads, Access(Operation.LOAD, space, hosts, size, order))
+            observer.access(threads, Access(Operation.LOAD, space, hosts, size, order, used=used))
         values = ram.load(hosts, size)
         write(threads, split(values, dtype) if length > 1 else values.view(dtype))
 
@@ -109,6 +111,10 @@ def _zero_shared(op: Instruction) -> Action:
 
     def run(threads: Threads) -> None:
         sizes, addresses = threads.spread(size(threads)), threads.spread(address(threads))
+        threads.forbid(
+            (sizes % 8 != 0) | (sizes < 0) | (sizes > 1 << 24),
+            "st.bulk's size must be a multiple of 8, from 0 to 16,777,216",
+        )
         for nbytes in np.unique(sizes).tolist():
             group = threads.where(sizes == nbytes)
             hosts = translate(group, space, addresses[sizes == nbytes], nbytes, "store", 8)
@@ -177,10 +183,23 @@ def _create_policy(op: Instruction) -> Action:
     return lambda threads: write(threads, np.zeros(1, np.uint64))
 
 
-@rule(
-    "prefetch", "prefetchu", "applypriority", "discard", "cp.async.bulk.prefetch", "griddepcontrol"
-)
-def _cache_or_launch_order(op: Instruction) -> Action:
-    """There is no cache, and launches do not overlap."""
+@rule("discard")
+def _discard(op: Instruction) -> Action:
+    """A write of values that are not determined."""
+    op.accept("L2")
+    (space, address), size = op.address(op.space()), op.constant()
+
+    def run(threads: Threads) -> None:
+        hosts = translate(threads, space, address(threads), size, "discard")
+        if observer := threads.wave.observer:
+            observer.access(threads, Access(Operation.STORE, space, hosts[:, None], size))
+        ram.store(hosts[:, None] + np.arange(size), np.full(1, ram.POISON, np.uint8))
+
+    return run
+
+
+@rule("prefetch", "prefetchu", "applypriority", "cp.async.bulk.prefetch")
+def _advise_cache(op: Instruction) -> Action:
+    """There is no cache."""
     op.modifiers, op.operands = [], []
     return do_nothing

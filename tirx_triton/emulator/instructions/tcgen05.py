@@ -22,10 +22,11 @@ from ..matrices import (
     multiply,
     to_stored,
     to_values,
+    unpack_dense,
     unpack_padded,
 )
 from ..mma_descriptors import KINDS, Multiplicand, Multiplication, multiplication, shared_matrix
-from ..observer import Access, Observer, Operation
+from ..observer import Access, Observer, Operation, RowGroups
 from ..program import Action
 from ..swizzle import CHUNK, Swizzle
 from ..wave import Threads, Wave
@@ -95,6 +96,7 @@ class _Chunks:
 
     offsets: Array
     swizzle: Swizzle
+    groups: RowGroups | None = None
 
 
 def _observe(
@@ -104,7 +106,9 @@ def _observe(
         access = cell_access(operation, block, place.lanes, place.first, place.width)
     else:
         hosts = thread.wave.shared_base(block) + place.offsets.reshape(1, -1)
-        access = Access(operation, "shared", hosts, CHUNK, swizzle=place.swizzle)
+        access = Access(
+            operation, "shared", hosts, CHUNK, swizzle=place.swizzle, layout=place.groups
+        )
     observer.access(thread, access)
 
 
@@ -120,11 +124,16 @@ def _lanes(rows: int, is_spread: bool, address: int) -> Array:
     return row // 16 * WARP + row % 16 + (address >> 16) if is_spread else _LANE
 
 
+def _stored(operand: Multiplicand, row_bytes: int) -> int:
+    """The bytes of a row that would have `row_bytes` at one for each element."""
+    return row_bytes * _PADDED_BITS[operand.kind] // 8 if operand.dense else row_bytes
+
+
 def _in_shared(wave: Wave, word: int, rows: int, operand: Multiplicand, row_bytes: int) -> _Chunks:
     matrix = shared_matrix(word, wave.launch.program.source.target)
-    offsets = matrix.offsets(rows, operand.kind, operand.transposed, row_bytes)
+    offsets = matrix.offsets(rows, operand.kind, operand.transposed, _stored(operand, row_bytes))
     check_in_shared(wave, offsets)
-    return _Chunks(offsets, matrix.swizzle)
+    return _Chunks(offsets, matrix.swizzle, matrix.odd_groups(len(offsets), operand.transposed))
 
 
 def _containers(chunks: Array, kind: str) -> Array:
@@ -134,6 +143,13 @@ def _containers(chunks: Array, kind: str) -> Array:
 
 
 def _load(wave: Wave, block: int, place: _Cells | _Chunks, rows: int, of: Multiplicand) -> Array:
+    if of.dense:
+        if isinstance(place, _Cells):
+            stored = place.of(wave.unit(TensorMemory), block)
+        else:
+            stored = ram.load(wave.shared_base(block) + place.offsets, CHUNK)
+        codes = unpack_dense(stored, _PADDED_BITS[of.kind])
+        return FORMATS[of.kind].decode(codes).astype(np.float64)
     if isinstance(place, _Cells):
         stored = place.of(wave.unit(TensorMemory), block)
         if not of.padded:
@@ -188,7 +204,7 @@ def _scaled_product(a: Array, b: Array, a_scales: Array, b_scales: Array) -> Arr
 
 
 def _scales_per_row(mma: Multiplication, vector: str | None) -> int:
-    depth = mma.row_bytes * (2 if mma.a.kind == "e2m1" and not mma.a.padded else 1)
+    depth = mma.row_bytes * (2 if mma.a.kind == "e2m1" and not (mma.a.padded or mma.a.dense) else 1)
     return _SCALES_PER_ROW.get(vector or "", depth // (16 if vector == "block16" else 32))
 
 
@@ -221,6 +237,8 @@ def _multiply(op: Instruction) -> Action:
             raise Fault("the instruction and its descriptor disagree on whether A is sparse")
         if sparse and (scaled or mma.rows != LANES):
             raise unmodelled("sparse MMAs with block scaling, or fewer than 128 rows in a block")
+        if sparse and mma.row_bytes > 32:
+            raise unmodelled("sparse MMAs with the longer K of sm_107")
         if read_zeroed and read_zeroed(thread)[0]:
             raise unmodelled("masks of zeroed columns")
         rows, columns, b_rows = mma.rows, mma.columns, mma.columns // group
@@ -230,7 +248,12 @@ def _multiply(op: Instruction) -> Action:
         folds = 1 if is_spread else LANES // rows
         a: _Cells | _Chunks
         if a_in_tensor_memory:
-            a = _Cells(_lanes(rows, is_spread, a_word), field(a_word, 0, 16), mma.row_bytes // 4)
+            if mma.a.transposed:
+                raise Fault("an A in tensor memory cannot be transposed")
+            if mma.a.dense and mma.a.kind == "e2m1":
+                raise Fault("tensor memory has no layout for a 4-bit A with a K of 64")
+            width = _stored(mma.a, mma.row_bytes) // 4
+            a = _Cells(_lanes(rows, is_spread, a_word), field(a_word, 0, 16), width)
         else:
             a = _in_shared(wave, a_word, rows, mma.a, mma.row_bytes)
         b = _in_shared(wave, int(read_b(thread)[0]), b_rows, mma.b, mma.row_bytes << sparse)

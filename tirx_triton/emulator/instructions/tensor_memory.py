@@ -162,7 +162,7 @@ def _allocate(op: Instruction) -> Action:
             if group == 2 and thread.wave.cluster_size > 1:
                 observer.reach(thread, thread.blocks ^ 1)
             observer.access(thread, Access(Operation.STORE, space, hosts, 4))
-            observer.meet(thread.ids[0] + np.arange(WARP), WARP)
+            observer.synchronise(thread.ids[0] + np.arange(WARP), WARP)
         ram.store(hosts, np.array([first], "u4"))
         thread.wave.changed = True
 

@@ -48,14 +48,14 @@ def _copy_and_fence(op: Instruction) -> Action:
         targets = translate(threads, target_space, target(threads), size, "store", 64)
         sources = translate(threads, source_space, source(threads), size, "load", 64)
         if observer := threads.wave.observer:
-            observer.meet(threads.ids, WARP)
+            observer.synchronise(threads.ids, WARP)
             for operation, space, hosts in (
                 (Operation.LOAD, source_space, sources),
                 (Operation.STORE, target_space, targets),
             ):
                 rows = threads.spread(hosts)[::WARP, None]
                 observer.access(threads.leaders, Access(operation, space, rows, size))
-            observer.meet(threads.ids, WARP)
+            observer.synchronise(threads.ids, WARP)
             observer.fence(threads, "tensormap release")
             observer.fence(threads, "memory", order)
         ram.store(threads.spread(targets)[:, None] + steps, ram.load(sources[:, None] + steps, 16))

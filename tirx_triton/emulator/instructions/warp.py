@@ -136,10 +136,10 @@ def _active_mask(op: Instruction) -> Action:
     return lambda threads: write(threads, ballot(threads))
 
 
-def _meet(wave: Wave, ids: Array, masks: Array) -> None:
+def _synchronise(wave: Wave, ids: Array, masks: Array) -> None:
     if wave.observer:
         for mask in np.unique(masks):
-            wave.observer.meet(ids if len(masks) == 1 else ids[masks == mask], WARP)
+            wave.observer.synchronise(ids if len(masks) == 1 else ids[masks == mask], WARP)
 
 
 class WarpBarriers(Unit):
@@ -155,7 +155,7 @@ class WarpBarriers(Unit):
         waiting = self._masks != 0
         absent = lane_masks(self.wave.live & ~waiting).repeat(WARP)
         done = waiting & (self._masks & absent == 0)
-        _meet(self.wave, np.flatnonzero(done), self._masks[done])
+        _synchronise(self.wave, np.flatnonzero(done), self._masks[done])
         self._masks[done] = 0
         self._released |= done
         stalled: Array = ~self._released[threads.index]
@@ -175,7 +175,7 @@ def _sync_warp(op: Instruction) -> Action:
         masks = members(threads)
         check_membership(threads, masks)
         if threads.whole_warps and WarpBarriers not in threads.wave.units:
-            _meet(threads.wave, threads.ids, masks)
+            _synchronise(threads.wave, threads.ids, masks)
             return None
         return threads.wave.unit(WarpBarriers).sync(threads, masks)
 

@@ -1,4 +1,4 @@
-"""A warpgroup's instructions: wgmma and setmaxnreg."""
+"""wgmma."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from tirx_triton.ptx.scalars import Array
 
 from .. import ram
 from ..convergence import WARPGROUP, aligned
-from ..decoder import Instruction, Reader, do_nothing, rule
+from ..decoder import Instruction, Reader, rule
 from ..diagnostics import error_at
 from ..errors import Fault
 from ..in_flight import WgmmaGroups
@@ -54,13 +54,20 @@ def _locate(threads: Threads, read: Reader, rows: int, kind: str, transposed: bo
     return hosts
 
 
-def _operand(threads: Threads, read: Reader, hosts: Array, by_rows: bool) -> Access:
+def _operand(
+    threads: Threads, read: Reader, hosts: Array, by_rows: bool, transposed: bool
+) -> Access:
     """What each warp reads of an operand: a quarter of its rows, or all of it."""
-    chunks = hosts.reshape(4 * len(hosts), -1)
-    if not by_rows:
+    word = int(read(threads)[0])
+    matrix = SharedMatrix(word, _SWIZZLES[word >> 62])
+    groups = matrix.odd_groups(hosts.shape[1], transposed)
+    if by_rows:
+        chunks = (hosts.swapaxes(1, 2) if transposed else hosts).reshape(4 * len(hosts), -1)
+    else:
         chunks = hosts.reshape(len(hosts), -1).repeat(4, axis=0)
-    swizzle = _SWIZZLES[int(read(threads)[0]) >> 62]
-    return Access(Operation.WGMMA_READ, "shared", chunks, CHUNK, swizzle=swizzle)
+    return Access(
+        Operation.WGMMA_READ, "shared", chunks, CHUNK, swizzle=matrix.swizzle, layout=groups
+    )
 
 
 def _track(threads: Threads, accumulators: Array, operands: list[Array]) -> None:
@@ -115,10 +122,9 @@ def _multiply(op: Instruction) -> Action:
         b = load_operands(operands[0], n, b_kind, transpose_b)
         adding = accumulate(threads)
         if observer := threads.wave.observer:
-            accesses = [_operand(threads, read_b, operands[0], by_rows=False)]
+            accesses = [_operand(threads, read_b, operands[0], False, transpose_b)]
             if not a_in_registers:
-                chunks = operands[1].swapaxes(1, 2) if transpose_a else operands[1]
-                accesses.append(_operand(threads, read_a, chunks, by_rows=True))
+                accesses.append(_operand(threads, read_a, operands[1], True, transpose_a))
             observer.wgmma(threads, bool(adding.any()), accesses)
         a, c = sign * a.reshape(-1, m, k), None
         if adding.any():
@@ -163,14 +169,3 @@ def _wait(op: Instruction) -> Action:
         return stalled
 
     return run
-
-
-@rule("setmaxnreg")
-def _set_register_budget(op: Instruction) -> Action:
-    """Registers are unlimited here, so only the instruction's own rules are checked."""
-    op.choice("inc", "dec")
-    op.accept("sync", "aligned", "u32")
-    count = op.constant()
-    if count % 8 or not 24 <= count <= 256:
-        raise Fault("setmaxnreg takes a multiple of 8 from 24 to 256")
-    return aligned(do_nothing)

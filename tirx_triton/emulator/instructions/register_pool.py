@@ -1,0 +1,89 @@
+"""setmaxnreg. Registers are unlimited here, so the block's pool is only counted."""
+
+import numpy as np
+
+from tirx_triton.ir.arch import WARP
+from tirx_triton.ptx.scalars import Array
+
+from ..convergence import WARPGROUP, aligned
+from ..decoder import Instruction, rule
+from ..diagnostics import error_at
+from ..errors import Fault
+from ..program import Action, Step
+from ..wave import Threads, Unit, Wave
+
+_REGISTER_FILE = 1 << 16
+
+
+class RegisterPool(Unit):
+    def __init__(self, wave: Wave) -> None:
+        super().__init__(wave)
+        warps, self._per_block = wave.size // WARP, wave.block_stride // WARP
+        # Where the count at the start is not known, it is taken to be the most that it can be.
+        most = min(_REGISTER_FILE // wave.block_stride, 256) // 8 * 8
+        self._start = wave.launch.registers or most
+        self._owned = np.full(warps, self._start)  # By each thread of a warp.
+        self._wanted = np.zeros(warps, np.int64)  # Not zero while a warp waits.
+        self._history: list[list[tuple[Step, int]]] = [[] for _ in range(warps)]
+
+    def _free(self, warp: int) -> int:
+        """What the warp's block has left, for each lane. A warp that has exited holds none."""
+        first = warp // self._per_block * self._per_block
+        warps = slice(first, first + self._per_block)
+        alive = self.wave.live.reshape(-1, WARP)[warps].any(axis=1)
+        held = int(self._owned[warps][alive].sum())
+        return self._start * self._per_block - held
+
+    def resize(self, warp: int, count: int, grows: bool) -> bool:
+        """Whether the warp now has `count` registers for each thread. If not, it must wait."""
+        owned = int(self._owned[warp])
+        is_known = self.wave.launch.registers or self._history[warp]
+        if is_known and (count < owned if grows else count > owned):
+            verb = "inc cannot lower" if grows else "dec cannot raise"
+            raise Fault(f"setmaxnreg.{verb} a warp's {owned} registers to {count}", warp * WARP)
+        if count - owned > self._free(warp):
+            self._wanted[warp] = count
+            return False
+        self._owned[warp], self._wanted[warp] = count, 0
+        self._history[warp].append((self.wave.step, count))
+        self.wave.changed = True
+        return True
+
+    def finish(self) -> None:
+        size = WARPGROUP // WARP
+        for warp, history in enumerate(self._history):
+            block, index = divmod(warp, self._per_block)
+            first = index // size * size
+            group = self._history[block * self._per_block :][first : self._per_block][:size]
+            for turn, (step, count) in enumerate(history):
+                if any(len(other) <= turn or other[turn][1] != count for other in group):
+                    message = "not all warps of the warpgroup execute this setmaxnreg"
+                    raise error_at(self.wave, step, warp * WARP, message)
+
+    def explain_wait(self, thread: int) -> str | None:
+        warp = thread // WARP
+        if not self._wanted[warp]:
+            return None
+        return (
+            f"waits to go from {self._owned[warp]} to {self._wanted[warp]} registers, but its "
+            f"block started with {self._start} for each thread, and has "
+            f"{self._free(warp)} left for this warp's"
+        )
+
+
+@rule("setmaxnreg")
+def _set_registers(op: Instruction) -> Action:
+    grows = op.choice("inc", "dec") == "inc"
+    op.accept("sync", "aligned", "u32")
+    count = op.constant()
+    if count % 8 or not 24 <= count <= 256:
+        raise Fault("setmaxnreg takes a multiple of 8 from 24 to 256")
+
+    def run(threads: Threads) -> Array:
+        pool, warps = threads.wave.unit(RegisterPool), threads.warps[::WARP].tolist()
+        stalled = np.repeat([not pool.resize(warp, count, grows) for warp in warps], WARP)
+        if (observer := threads.wave.observer) and not stalled.all():
+            observer.set_registers(threads.where(~stalled))
+        return stalled
+
+    return aligned(run)
