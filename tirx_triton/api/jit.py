@@ -52,15 +52,19 @@ class Jit(Specialising[Kernel]):
     def _options(self) -> tuple[object, ...]:
         return self.arch, self.iket, self.settings.optimize
 
+    def _function(self, values: Values) -> object:
+        arch = self.arch or self.template.target_arch() or self.settings.default_arch()
+        return self.template.specialise(values, arch)
+
     def start(self, values: Values, config: Values | None = None) -> Callable[[], Artifact]:
         """Begin to compile one specialisation, with `config` over the current BackendConfig."""
-        function = self.template.specialise(values)
+        function = self._function(values)
         with self.template.configured(config, lambda: self.arch or self.settings.default_arch()):
             return driver.start(function, self.settings)
 
     def fingerprint(self, values: Values) -> str | None:
         """A digest of one specialisation, if it can have one."""
-        function = self.template.specialise(values)
+        function = self._function(values)
         return fingerprint.of_source(function) or fingerprint.of_program(
             frontend.read(function, self.arch, default_arch=self.settings.default_arch)
         )

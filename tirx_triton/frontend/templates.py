@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import contextvars
 import inspect
 import keyword
 import re
@@ -17,6 +18,17 @@ from tirx_triton.frontend.constexprs import TypeName, exact_values, is_torch_dty
 from tirx_triton.frontend.distributions import is_standalone, module_in, package_of
 
 _NO_SOURCE = re.compile(r"could not get source code|source code not available")
+
+# A library may write statements for one architecture while a function is parsed. It reads the one
+# that is wanted here, and names the one that it chose in this attribute of the function.
+wanted_arch: contextvars.ContextVar[str | None] = contextvars.ContextVar("arch", default=None)
+ARCH_ATTRIBUTE = "tirx_triton.arch"
+
+
+def parsed_for(function: Any) -> str | None:
+    """The only architecture that `function` can be compiled for, if its parse chose one."""
+    arch = function.attrs.get(ARCH_ATTRIBUTE)
+    return None if arch is None else str(arch)
 
 
 def describe(error: BaseException) -> str:
@@ -68,7 +80,7 @@ class Template:
         self.constexprs: frozenset[str] = frozenset()
         self.optionals: frozenset[str] = frozenset()
         self.mentions: list[annotated.Mention] = []
-        self._specialised: dict[Hashable, Any] = {}
+        self._specialised: dict[Hashable, list[Any]] = {}
         if is_template(source):
             self.name: str = source.func.__name__
             self.constexprs, self.optionals = source.constexpr_names, source.optional_names
@@ -100,17 +112,17 @@ class Template:
         """As far as the annotation of a `@T.jit` function tells."""
         return annotated.parameter_type(self._source.func, name, self._scope)
 
-    def specialise(self, values: Mapping[str, object]) -> Any:
+    def specialise(self, values: Mapping[str, object], arch: str | None = None) -> Any:
         """The function for these constexprs, and None for each optional parameter that is named."""
         if not is_template(self._source):
             return self._source
         named = {name: self._named(name, value) for name, value in values.items()}
         try:
-            return self._parse(named)
+            return self._parse(named, arch)
         except CompileError:
             if any(named[name] is not value for name, value in values.items()):
                 with contextlib.suppress(CompileError):  # the body may want PyTorch's own dtype
-                    return self._parse(values)
+                    return self._parse(values, arch)
             raise
 
     def _named(self, name: str, value: object) -> object:
@@ -122,18 +134,25 @@ class Template:
                 return value
         return TypeName.of(value)
 
-    def _parse(self, values: Mapping[str, object]) -> Any:
+    def _parse(self, values: Mapping[str, object], arch: str | None) -> Any:
         # TIRx's own cache takes constexprs that are equal for the same.
         source = private.without_cache(self._source)
+        token = wanted_arch.set(arch)
         try:
-            key = exact_values(values)
-            if key not in self._specialised:
-                self._specialised[key] = source.specialize(**values)
-            return self._specialised[key]
+            known = self._specialised.setdefault(exact_values(values), [])
+            for function in known:
+                if arch is None or parsed_for(function) in (None, arch):
+                    return function
+            known.append(function := source.specialize(**values))
+            return function
         except Exception as error:  # the function's body is the user's Python
+            if isinstance(error, CompileError) and error.location:
+                raise
             call = ", ".join(f"{name}={value!r}" for name, value in values.items())
             message = f"cannot specialise {self.name}({call}): {describe(error)}"
             raise CompileError(message, self._where(error)) from error
+        finally:
+            wanted_arch.reset(token)
 
     def _where(self, error: Exception) -> Location:
         code = self._source.func.__code__
@@ -151,6 +170,11 @@ class Template:
                 if isinstance(extent, self._package.ir.Var):
                     found.setdefault(str(extent.name), (name, axis))
         return found
+
+    def target_arch(self) -> str | None:
+        """That of the current Target, if it is CUDA."""
+        arch = targets.cuda_settings(self._package).get("arch")
+        return None if arch is None else str(arch)
 
     def configured(
         self, config: Mapping[str, object] | None, default_arch: Callable[[], str]
