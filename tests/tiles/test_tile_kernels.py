@@ -1,0 +1,138 @@
+"""The tutorials' kernels on tiles, and one in the manner of attention's backward pass."""
+
+from __future__ import annotations
+
+import inspect
+import re
+
+import harness
+import pytest
+import torch
+from kernels import fp8_gemm, tile_attention, tile_gemm
+from tile_runs import (
+    BLACKWELL,
+    HOPPER,
+    assert_equal,
+    build,
+    on_both,
+    poisoned,
+    results,
+    small_integers,
+)
+from tvm_tirx.script import tirx as T
+
+from tirx_triton import tiles
+
+L, H = T.dynamic("length"), T.dynamic("heads")
+
+
+@pytest.mark.parametrize(("arch", "cluster"), [(HOPPER, 1), (BLACKWELL, 2)])
+def test_the_gemm(arch, cluster):
+    kernel = build(tile_gemm.gemm, arch, DTYPE="bfloat16", CLUSTER=cluster, SMS=2)
+    # With a short K, the next tile is ready before the last has left.
+    for m, n, k in [(300, 264, 72), (130, 520, 328)]:
+        a, b, c = small_integers(m, k), small_integers(n, k), poisoned(m, n, dtype=torch.bfloat16)
+        for _ in results(kernel, arch, a, b, c):
+            assert_equal(c, (a.float() @ b.float().T).bfloat16())
+    ptx = kernel.asm["ptx"]
+    assert ("wgmma.mma_async" in ptx, "tcgen05.mma" in ptx) == (arch == HOPPER, arch == BLACKWELL)
+    assert arch == HOPPER or "tirx.tcgen05.mma" in kernel.asm["ttgirx"]
+
+
+def test_the_scaled_gemm():
+    *_, row_scales, column_scales, c = fp8_gemm.make_problem(136, 264, 144, torch.device("cpu"))
+    a, b = (small_integers(rows, 144, dtype=torch.float8_e4m3fn) for rows in (136, 264))
+    inputs = a, b, row_scales, column_scales
+    for _ in results(build(tile_gemm.scaled_gemm, HOPPER, SMS=2), HOPPER, *inputs, c):
+        torch.testing.assert_close(c.float(), fp8_gemm.expected(*inputs), rtol=2**-7, atol=0)
+
+
+def test_the_grouped_gemm_with_empty_groups_and_rows_past_the_last():
+    kernel = build(tile_gemm.grouped_swiglu, HOPPER, DTYPE="bfloat16", SMS=2)
+    *inputs, y = tile_gemm.make_grouped([0, 5, 0, 0, 150, 64, 9], 136, 72, torch.device("cpu"))
+    expected = tile_gemm.expected_grouped(*inputs)
+    inputs[-1][-1] -= 9
+    expected[-9:] = torch.nan
+    for _ in results(kernel, HOPPER, *inputs, y):
+        torch.testing.assert_close(y.float(), expected, rtol=1e-2, atol=1e-2, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    ("arch", "causal", "size", "dtype"),
+    [(HOPPER, True, 128, "bfloat16"), (BLACKWELL, False, 64, "float16")],
+)
+def test_attention(arch, causal, size, dtype):
+    kernel = build(tile_attention.attention, arch, CAUSAL=causal, SIZE=size, DTYPE=dtype, SMS=2)
+    q, k, v = (torch.randn(1, heads, 270, size).to(getattr(torch, dtype)) for heads in (2, 1, 1))
+    q[:, 1] *= 8  # so that the maximum moves
+    out = poisoned(*q.shape, dtype=q.dtype)
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        q.float(), k.float(), v.float(), is_causal=causal, enable_gqa=True
+    )
+    for _ in results(kernel, arch, q, k, v, out):
+        torch.testing.assert_close(out.float(), expected, rtol=2e-2, atol=2e-2)
+
+    # Every instruction is placed in the kernel's own file.
+    files = dict(re.findall(r'\.file\s+(\d+) "(.*?)"', kernel.asm["ptx"]))
+    assert [name.rpartition("/")[2] for name in files.values()] == ["tile_attention.py"]
+    if arch == HOPPER:  # and the scores are waited for while the other product runs
+        waits = harness.instructions(kernel.asm["ptx"]).count("wgmma.wait_group.sync.aligned")
+        assert waits == 4 and re.search(r"wait_group.sync.aligned 1;", kernel.asm["ptx"])
+
+
+@pytest.mark.parametrize("module", [tile_gemm, tile_attention])
+def test_the_kernels_have_no_ptx_of_their_own(module):
+    assert not re.search(r"T\.(ptx|cuda)", inspect.getsource(module))
+
+
+@T.jit
+def backward(
+    q: T.Tensor((L, H, 64), "bfloat16"),
+    k: T.Tensor((128, H, 64), "bfloat16"),
+    shift: T.Tensor((H, L), "float32"),
+    dq: T.Tensor((L, H, 64), "float32"),
+    dk: T.Tensor((128, H, 64), "float32"),
+):
+    """With p = q @ k.T - shift in each head: dq += p @ k, and dk = p.T @ q."""
+    block = tiles.Block()
+    keys = block.ring(1, tiles.Box(k, 128, 64, row_axis=0))
+    queries = block.ring(2, tiles.Box(q, 64, 64, row_axis=0), tiles.Box(shift, 1, 64))
+    exchange = block.shared(128, 64, "bfloat16")
+    dq_out = block.output(dq, 32, row_axis=0, reduce="add")
+    dk_out = block.output(dk, 64, row_axis=0)
+    block.launch(H)
+    head = T.cuda.block_idx("x")
+    with block.producer():
+        keys.load((0, head, 0))
+        for row in T.serial(0, L, step=64, unroll=False):
+            queries.load((row, head, 0), (head, row))
+    with block.consumer():
+        key = keys.wait()
+        scores, of_k, of_q = tiles.Accumulator(64), tiles.Accumulator(64), tiles.Accumulator(32)
+        for row in T.serial(0, L, step=64, unroll=False):
+            query, shifts = queries.wait()
+            scores.multiply(key.rows(64, block.index), query.T, accumulate=False)
+            scores.wait()
+            p = (scores - shifts.load()).to("bfloat16")
+            block.sync()  # the other consumer has multiplied the last one
+            exchange.rows(64, block.index).store(p)
+            block.sync()
+            of_q.multiply(exchange.T, key.columns(32, block.index), accumulate=False)
+            of_k.multiply(p, query)
+            of_q.wait()
+            dq_out.store(of_q, (row, head, block.index * 32))
+            of_k.wait()
+            queries.release()
+        dk_out.store(of_k, (block.row, head, 0))
+
+
+@on_both
+def test_products_that_meet_in_shared_memory_and_reduce_through_tma(arch):
+    q, k = small_integers(140, 2, 64), small_integers(128, 2, 64)
+    shift, dq = small_integers(2, 140).float(), small_integers(140, 2, 64).float()
+    dk = poisoned(128, 2, 64)
+    p = torch.einsum("qhd,khd->hqk", q.float(), k.float()) - shift[..., None]
+    expected_dq = dq + torch.einsum("hqk,khd->qhd", p, k.float())
+    for _ in results(build(backward, arch), arch, q, k, shift, dq, dk):
+        assert_equal(dq, expected_dq)
+        assert_equal(dk, torch.einsum("hqk,qhd->khd", p, q.float()))

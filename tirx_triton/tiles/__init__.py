@@ -1,0 +1,29 @@
+"""Tensor-core kernels in terms of tiles, from one source for Hopper and Blackwell.
+
+Everything here writes ordinary TIRx into the function that is being parsed. See docs/tiles.md.
+"""
+
+from tirx_triton.tiles.accumulators import Accumulator
+from tirx_triton.tiles.block import Block
+from tirx_triton.tiles.orders import Bands, Groups, LongestFirst
+from tirx_triton.tiles.outputs import Output
+from tirx_triton.tiles.registers import Tile, coordinates, load
+from tirx_triton.tiles.rings import Box, Ring
+from tirx_triton.tiles.shared import Shared
+from tirx_triton.tiles.stream_k import StreamK
+
+__all__ = [
+    "Accumulator",
+    "Bands",
+    "Block",
+    "Box",
+    "Groups",
+    "LongestFirst",
+    "Output",
+    "Ring",
+    "Shared",
+    "StreamK",
+    "Tile",
+    "coordinates",
+    "load",
+]

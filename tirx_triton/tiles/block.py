@@ -1,0 +1,267 @@
+"""A thread block of one producer and some consumers: its memory, its launch and its roles."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from typing import Any
+
+from tvm_tirx.script import tirx as T
+
+from tirx_triton.errors import Location
+from tirx_triton.frontend.templates import ARCH_ATTRIBUTE
+from tirx_triton.tiles import emit, resources, roles
+from tirx_triton.tiles.blackwell import Blackwell
+from tirx_triton.tiles.emit import Scalar, Tensor
+from tirx_triton.tiles.hazards import End
+from tirx_triton.tiles.hopper import Hopper
+from tirx_triton.tiles.layout import ROWS
+from tirx_triton.tiles.outputs import Output
+from tirx_triton.tiles.resources import FIRST_TURN, MOST_CONSUMERS, WARPGROUP, SharedMemory
+from tirx_triton.tiles.rings import Box, Ring
+from tirx_triton.tiles.shared import Panels, Shared, Storage
+
+_MOST_CLUSTER_BLOCKS = 8  # that every GPU can launch
+
+
+class Block(emit.Object):
+    """The thread block of one kernel: `consumers` warpgroups, and a producer if it has a ring.
+
+        block = tiles.Block(consumers=2)
+        ring, out = block.ring(4, tiles.Box(x, 128, 64)), block.output(y, 64)
+        block.launch(grid)
+        with block.producer():
+            ...
+        with block.consumer():
+            ...
+
+    The producer keeps `producer_registers` for each thread, and the consumers share the rest. An
+    order launches no more blocks than `multiprocessors`, which is by default the current GPU's.
+    """
+
+    def __init__(
+        self,
+        consumers: int = 2,
+        *,
+        cluster: int = 1,
+        producer_registers: int = 40,
+        multiprocessors: int | None = None,
+    ) -> None:
+        self.consumers = emit.size(consumers, "the number of consumers")
+        self.cluster = emit.size(cluster, "a cluster's size")
+        if multiprocessors is None:
+            multiprocessors = resources.multiprocessors()
+        self.multiprocessors = emit.size(multiprocessors, "the number of multiprocessors")
+        if self.consumers > MOST_CONSUMERS:
+            raise emit.mistake(f"a block has at most {MOST_CONSUMERS} consumers, not {consumers}")
+        if self.cluster > _MOST_CLUSTER_BLOCKS:
+            raise emit.mistake(
+                f"a cluster has at most {_MOST_CLUSTER_BLOCKS} blocks, not {cluster}"
+            )
+        if emit.constant(producer_registers) not in range(24, 97, 8):
+            raise emit.mistake("`producer_registers` is a multiple of 8 from 24 to 96")
+        self._producer_registers, self._arch = producer_registers, resources.current_arch()
+        self._memory = SharedMemory(self._arch)
+        is_hopper = not self._arch.has_tcgen05
+        self._cores = Hopper() if is_hopper else Blackwell(self._memory, self.consumers)
+        self._rings: list[Ring] = []
+        self._outputs: list[Output] = []
+        self._done: set[str] = set()
+        self._takes_turns = False
+        if not any(ARCH_ATTRIBUTE in (getattr(x, "attrs", None) or ()) for x in emit.open_scopes()):
+            T.func_attr({ARCH_ATTRIBUTE: str(self._arch)})
+
+    # On the host
+
+    def _before_launch(self, what: str) -> None:
+        if "launch" in self._done:
+            raise emit.mistake(f"block.{what}() belongs before block.launch(), on the host")
+
+    def ring(self, stages: int, *boxes: Box) -> Ring:
+        """A ring of `stages` stages, each of which holds one tile for each box."""
+        self._before_launch("ring")
+        self._rings.append(Ring(stages, boxes, self._memory, 4 * self.consumers, self.cluster))
+        return self._rings[-1]
+
+    def output(
+        self,
+        tensor: Tensor,
+        columns: int,
+        *,
+        row_axis: int = -2,
+        reduce: str | None = None,
+        overlap: bool = False,
+        ragged: bool = False,
+    ) -> Output:
+        """A way to store tiles of 64 x `columns` in `tensor`, through TMA.
+
+        `reduce` is "add", "min" or "max", to combine them atomically with what is there. With
+        `overlap`, a tile stays in registers, and leaves in parts while later multiplies run. With
+        `ragged`, each store says at which row to end.
+        """
+        self._before_launch("output")
+        output = Output(
+            *(tensor, columns, self._memory, 4 * self.consumers),
+            row_axis=row_axis,
+            reduce=reduce,
+            overlap=overlap,
+            ragged=ragged,
+        )
+        self._outputs.append(output)
+        return output
+
+    def shared(self, rows: int, columns: int, dtype: str) -> Shared:
+        """A tile in shared memory for the consumers to write, and to read or multiply."""
+        self._before_launch("shared")
+        panels = Panels.of(rows, columns, dtype)
+        what = f"a tile of {panels.rows} x {panels.columns}"
+        array = self._memory.array(what, panels.count, panels.dtype, panels.align)
+        return Shared(Storage(array, panels), (panels.rows, panels.columns))
+
+    def launch(self, grid: Scalar, **config: Any) -> Any:
+        """Begin the kernel, as `T.device_entry` does. `config` is for its `LaunchConfig`."""
+        self._once("launch")
+        cluster = self.cluster if self.cluster > 1 else None
+        threads = (self.consumers + bool(self._rings)) * WARPGROUP
+        return T.device_entry(
+            launch=T.cuda.LaunchConfig(grid=grid, block=threads, cluster=cluster, **config),
+            kernel_attrs=T.cuda.KernelAttributes(min_blocks_per_sm=1),
+        )
+
+    # In the kernel
+
+    @property
+    def index(self) -> Scalar:
+        """Which consumer this thread belongs to."""
+        return emit.warpgroup()
+
+    @property
+    def row(self) -> Scalar:
+        """This consumer's first row, where each takes 64 of a tile."""
+        return emit.warpgroup() * ROWS
+
+    def _once(self, step: str) -> None:
+        if step in self._done:
+            raise emit.mistake(f"a block has one {step}(); make another Block for another kernel")
+        if step != "launch" and "launch" not in self._done:
+            raise emit.mistake(f"block.{step}() belongs after block.launch()")
+        self._done.add(step)
+
+    @property
+    def _registers(self) -> int:
+        producer = self._producer_registers if self._rings else 0
+        return resources.consumer_registers(self.consumers, producer)
+
+    @property
+    def _moves_registers(self) -> bool:
+        return bool(self._rings) and self.consumers > 1  # two warpgroups have all they can use
+
+    def _begin(self) -> None:
+        self._memory.begin()
+        maps = [each for ring in self._rings for each in ring._maps()]
+        with emit.when(T.eq_(T.cuda.thread_idx("x"), self.consumers * WARPGROUP if maps else 0)):
+            for each in (*maps, *(output._map for output in self._outputs)):
+                T.ptx.prefetch.tensormap(each.address)
+        if self.cluster > 1:
+            T.ptx.barrier.cluster.arrive.relaxed()
+            T.ptx.barrier.cluster.wait()
+        else:
+            T.evaluate(T.cuda.cta_sync())
+
+    def producer(self) -> AbstractContextManager[None]:
+        """A scope for one thread, which loads the rings. Its warpgroup then leaves the kernel."""
+        if not self._rings:
+            raise emit.mistake("a block with no ring has no producer")
+        self._once("producer")
+        self._begin()
+        return self._producing(emit.here())
+
+    @contextlib.contextmanager
+    def _producing(self, location: Location) -> Iterator[None]:
+        first = 4 * self.consumers
+        with emit.when(emit.warp() >= first):
+            if self._moves_registers:
+                with emit.at_statement(location):
+                    T.ptx.setmaxnreg.dec.sync.aligned.u32(self._producer_registers)
+            with emit.when(T.eq_(emit.warp(), first)), emit.when(T.cuda.elect_sync()):
+                with emit.at_statement(location):
+                    for ring in self._rings:
+                        ring._begin()
+                with roles.playing(roles.Producer()):
+                    yield
+                with emit.at_statement(location):
+                    for ring in self._rings:
+                        ring._end_loads()
+            with emit.at_statement(location):
+                T.evaluate(T.gpu_thread_return())
+
+    def consumer(self, *, turns: bool = False) -> AbstractContextManager[None]:
+        """A scope for the consumers, which follows the producer's. `turns` allows `turn`."""
+        if self._rings and "producer" not in self._done:
+            raise emit.mistake("`with block.producer():` must come before the consumer")
+        self._once("consumer")
+        if not self._rings:
+            self._begin()
+        self._takes_turns = turns
+        return self._consuming(emit.here())
+
+    @contextlib.contextmanager
+    def _consuming(self, location: Location) -> Iterator[None]:
+        role = roles.Consumer(self.consumers, self._memory, self._cores)
+        alternates = self._takes_turns and self.consumers > 1
+        with emit.when(True), roles.playing(role):
+            with emit.at_statement(location):
+                if self._moves_registers:
+                    T.ptx.setmaxnreg.inc.sync.aligned.u32(self._registers)
+                self._cores.begin()
+                for ring in self._rings:
+                    ring._begin()
+                for output in self._outputs:
+                    output._begin(role)
+                if alternates:
+                    with emit.when(T.eq_(self.index, self.consumers - 1)):
+                        self._pass_turn()
+            yield
+            with emit.at_statement(location):
+                role.hazards.note(End(location=location))
+                role.hazards.check(emit.open_scopes()[-1].stmts)
+                if self._cores.SUMS_IN_REGISTERS:
+                    role.pressure.check(self._registers, self.consumers)
+                if alternates:
+                    with emit.when(T.eq_(self.index, 0)):
+                        self._take_turn()  # so that no barrier is left half full
+                for output in self._outputs:
+                    output._end()
+                self._cores.end()
+        self._memory.end()
+
+    def sync(self) -> None:
+        """Wait for all consumers. Each then sees what the others stored in shared tiles."""
+        resources.sync_consumers(roles.consumer("block.sync()").count)
+
+    def turn(self) -> AbstractContextManager[None]:
+        """A scope that the consumers pass through one at a time, in order, and equally often.
+
+        Start multiplies in it, and one consumer computes in registers while another's run.
+        """
+        roles.consumer("block.turn()")
+        if not self._takes_turns:
+            raise emit.mistake("block.turn() needs `with block.consumer(turns=True):`")
+        if self.consumers == 1:
+            return contextlib.nullcontext()
+        self._take_turn()
+        return self._in_turn(emit.here())
+
+    @contextlib.contextmanager
+    def _in_turn(self, location: Location) -> Iterator[None]:
+        yield
+        with emit.at_statement(location):
+            self._pass_turn()
+
+    def _take_turn(self) -> None:
+        T.ptx.bar.sync(T.uint32(FIRST_TURN + self.index), 2 * WARPGROUP)
+
+    def _pass_turn(self) -> None:
+        following = (self.index + 1) % self.consumers
+        T.ptx.bar.arrive(T.uint32(FIRST_TURN + following), 2 * WARPGROUP)

@@ -1,0 +1,196 @@
+"""Rings of stages, which the producer fills through TMA and the consumers read."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from tvm_tirx.script import tirx as T
+
+from tirx_triton.tiles import emit, roles, tensors
+from tirx_triton.tiles.emit import Scalar, Tensor
+from tirx_triton.tiles.hazards import Advance, Stage, Touch
+from tirx_triton.tiles.resources import SharedMemory
+from tirx_triton.tiles.shared import Panels, Shared, Storage
+from tirx_triton.tiles.tensors import LARGEST_BOX, TensorMap
+
+
+@dataclass(frozen=True, eq=False)
+class Box(emit.Object):
+    """The part of a tensor that one load brings: `rows` x `columns`, with zeros beyond its edges.
+
+    Columns run along the last axis, and rows along `row_axis`. With `multicast`, the blocks of a
+    cluster must ask for the same corner, and each loads a share for all. With `parts`, the rows
+    come in that many equal runs, such as the pages of a cache, and a load takes a corner for each.
+
+        ring = block.ring(4, tiles.Box(a, 128, 64), tiles.Box(b, 256, 64, multicast=True))
+    """
+
+    tensor: Tensor
+    rows: int
+    columns: int
+    _: KW_ONLY
+    row_axis: int = -2
+    multicast: bool = False
+    parts: int = 1
+
+
+class _Source:
+    """A box, its tensor map, and its tile in every stage."""
+
+    def __init__(self, box: Box, stages: int, cluster: int, memory: SharedMemory) -> None:
+        self.panels = panels = Panels.of(box.rows, box.columns, box.tensor.dtype)
+        self.shares = cluster if box.multicast else 1
+        self.parts = emit.size(box.parts, "the number of parts")
+        pieces = self.parts * self.shares
+        self.height = panels.rows // pieces
+        if pieces > 1 and panels.rows % (8 * pieces):
+            raise emit.mistake(
+                f"a box that is loaded in {pieces} pieces has a multiple of {8 * pieces} rows, "
+                f"not {panels.rows}"
+            )
+        if max(self.height, panels.width) > LARGEST_BOX:
+            raise emit.mistake(
+                f"TMA loads at most {LARGEST_BOX} rows, or a single row of as many columns, and "
+                f"this box is {panels.rows} x {panels.columns}; use parts, or two boxes"
+            )
+        what = f"{stages} x {panels.rows} x {panels.columns} of {box.tensor.name}"
+        array = memory.array(what, stages * panels.count, panels.dtype, panels.align)
+        self.storage = Storage(array, panels)
+        self.map = TensorMap(box.tensor, self.height, panels.columns, box.row_axis, panels.span)
+
+    def checked(self, corner: Sequence[Any]) -> list[list[Scalar]]:
+        """The corner of each part."""
+        corners = corner if self.parts > 1 else [corner]
+        if not isinstance(corners, tuple | list) or len(corners) != self.parts:
+            raise emit.mistake(f"a box of {self.parts} parts takes a list of as many corners")
+        return [tensors.checked_corner(self.map.tensor, each) for each in corners]
+
+    def load(self, stage: Scalar, part: int, corner: Sequence[Scalar], barrier: Scalar) -> None:
+        name = f"cp.async.bulk.tensor.{self.map.rank}d.shared::cluster.global"
+        name += ".mbarrier::complete_tx::bytes"
+        row, receivers = 0, []
+        if self.shares > 1:
+            name += ".multicast::cluster"
+            row = T.cuda.cluster_cta_id("x") * self.height
+            receivers = [T.uint16(2**self.shares - 1)]
+        top = part * self.shares * self.height
+        for column in range(0, self.panels.columns, self.panels.width):
+            start = stage * self.panels.count + self.panels.start(top + row, column)
+            index = reversed(self.map.moved(corner, row, column))
+            target = self.storage.array.pointer(start)
+            T.ptx[name](target, self.map.address, *index, barrier, *receivers)
+
+
+class Ring(emit.Object):
+    """Stages in shared memory, each with a tile for every box. `Block.ring` makes one.
+
+    Every consumer must wait for and release each stage that the producer loads:
+
+        ring.load((row, k * 64), (column, k * 64))      # in the producer
+        a, b = ring.wait()                              # in the consumers
+        ring.release()
+    """
+
+    def __init__(
+        self, stages: int, boxes: Sequence[Box], memory: SharedMemory, warps: int, cluster: int
+    ) -> None:
+        if not boxes or not all(isinstance(box, Box) for box in boxes):
+            raise emit.mistake("a ring takes its number of stages, and then one tiles.Box or more")
+        self._stages = stages = emit.size(stages, "the number of stages")
+        self._sources = [_Source(box, stages, cluster, memory) for box in boxes]
+        self._writers = max(source.shares for source in self._sources)  # blocks
+        self._full = memory.barriers(stages, 1)
+        self._empty = memory.barriers(stages, warps * self._writers)
+        self._waits = 0  # that have been written
+
+    def _begin(self) -> None:
+        """At the start of a role. The count of steps gives a stage, and its barriers' phase."""
+        self._step = emit.Variable(0, "uint32")
+
+    def _maps(self) -> list[TensorMap]:
+        return [source.map for source in self._sources]
+
+    def _stage(self, step: Scalar) -> Scalar:
+        return emit.let(T.int32(step % self._stages))
+
+    def _advance(self, barriers: Any, flip: int) -> Scalar:
+        step = emit.let(self._step.value)
+        stage, phase = self._stage(step), step // self._stages & 1 ^ flip
+        T.evaluate(T.cuda.mbarrier_wait(barriers.pointer(stage), phase))
+        self._step.set(step + 1)
+        return stage
+
+    def load(self, *corners: Sequence[Any]) -> None:
+        """Wait for a free stage, and start to fill it. A corner indexes a box's first element."""
+        roles.require_producer("a ring's load()")
+        if len(corners) != len(self._sources):
+            raise emit.mistake(
+                f"this ring needs {len(self._sources)} corners, one for each box, "
+                f"not {len(corners)}"
+            )
+        pairs = zip(self._sources, corners, strict=True)
+        checked = [(each, each.checked(at)) for each, at in pairs]
+        stage = self._advance(self._empty, flip=1)  # so that each stage starts free
+        size = sum(x.panels.rows * x.panels.columns * x.panels.item for x in self._sources)
+        T.ptx.mbarrier.arrive.expect_tx.shared.b64(self._full.pointer(stage), T.uint32(size))
+        for source, parts in checked:
+            for part, corner in enumerate(parts):
+                source.load(stage, part, corner, self._full.pointer(stage))
+
+    def _end_loads(self) -> None:
+        """The block must stay until the others have stopped arriving at its barriers."""
+        if self._writers > 1:
+            with T.serial(0, self._stages, unroll=False):
+                self._advance(self._empty, flip=1)
+
+    def wait(self) -> Any:
+        """Wait for the next stage. Returns its `Shared` tile, or a tuple if there are several."""
+        roles.consumer("a ring's wait()").hazards.note(Advance(self, self._stages))
+        stage = self._advance(self._full, flip=0)
+        if self._stages == 1:
+            # With constant descriptors, ptxas copies each into place between two wgmmas.
+            stage = T.int32(emit.pin(emit.fill(emit.local(1, "uint32"), lambda _: T.uint32(0)))[0])
+            stage = emit.let(stage)
+        self._waits += 1
+        tiles = tuple(
+            Shared(
+                source.storage,
+                (source.panels.rows, source.panels.columns),
+                stage * source.panels.count,
+                _stage=(self, self._waits),
+            )
+            for source in self._sources
+        )
+        return tiles if len(tiles) > 1 else tiles[0]
+
+    def release(self, lag: int = 0) -> None:
+        """Hand back the stage that was last waited for, or the one `lag` before it."""
+        consumer = roles.consumer("a ring's release()")
+        if emit.constant(lag) not in range(self._stages):
+            raise emit.mistake(f"the lag in a ring of {self._stages} stages must be less than that")
+        if not self._waits:
+            raise emit.mistake("this ring is released before any wait()")
+        complaint = (
+            "this stage is released while {} may be reading it; call wait() on its sums first"
+        )
+        consumer.hazards.note(Touch(Stage(self, lag), complaint))
+        storages = [source.storage for source in self._sources]
+        is_read = any(each.is_read_by_threads for each in storages)
+        if is_read:
+            T.ptx.fence.proxy.async_.shared__cta()  # orders those reads before TMA's next write
+        for each in storages:
+            each.has_bare_release |= not is_read
+        if lag or is_read or not any(each.is_multiplied for each in storages):
+            emit.sync_warp()  # one lane speaks for all, which a multiply would have seen to
+        empty = self._empty.pointer(self._stage(self._step.value - (1 + lag)))
+        if self._writers == 1:
+            T.ptx.mbarrier.arrive.shared.b64(empty, pred=T.eq_(emit.lane(), 0))
+            return
+        with emit.when(emit.lane() < self._writers):
+            remote = emit.local(1, "uint32")[0]
+            T.ptx.mapa.shared__cluster.u32(
+                remote, emit.shared_address(empty), T.uint32(emit.lane())
+            )
+            T.ptx.mbarrier.arrive.shared__cluster.b64(remote)

@@ -1,0 +1,168 @@
+"""An order that splits the last, partial wave of tiles along K, so that every block has work.
+
+A block with a part of a tile leaves its sums in a workspace, and counts itself in. Whichever comes
+last adds up all the parts, in a fixed order. So results repeat, and no block waits for another.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tvm_tirx.script import tirx as T
+
+from tirx_triton.ir.arch import WARP
+from tirx_triton.tiles import emit, roles
+from tirx_triton.tiles.block import Block
+from tirx_triton.tiles.emit import Scalar, Tensor
+from tirx_triton.tiles.layout import WARP_ROWS
+from tirx_triton.tiles.orders import Order, loop, signed, unsigned
+from tirx_triton.tiles.registers import Tile
+
+_PARTS = 2  # a block's share of the last wave is less than a tile, so it touches two at most
+_VECTOR = 4  # floats in one access
+
+
+def _workspace(count: int, dtype: str) -> Tensor:
+    return T.bind_(T.alloc_tensor(ty_args=[T.Tensor((count,), dtype)]))
+
+
+class StreamK(Order):
+    """The tiles of a matrix as in `Bands`, each `depth` steps deep, with the last wave split.
+
+    No share is less than `least` steps. It launches a small kernel of its own, to clear counters.
+
+        order = tiles.StreamK(block, (M, N), (128, 256), T.ceildiv(K, 64))
+        for i in order.steps():
+            row, column, start, stop = order.at(i)
+            ...                                         # multiply for k in range(start, stop)
+            if order.combine(i, total):
+                out.store(total, (row + block.row, column))
+    """
+
+    def __init__(
+        self,
+        block: Block,
+        shape: Sequence[Scalar],
+        tile: Sequence[int],
+        depth: Scalar,
+        *,
+        band: int = 16,
+        least: int = 8,
+    ) -> None:
+        super().__init__(block, tile, band)
+        block._before_launch("StreamK")
+        self._down, self._across = self._tiles_down(shape[0]), self._tiles_across(shape[1])
+        self._depth, self._warps = unsigned(T.max(depth, 1)), 4 * block.consumers
+        count = self._down * self._across
+        self._waves = emit.let(count // self._most)  # that are full
+        self._units = emit.let(count % self._most * self._depth)  # the steps along K of the rest
+        even = (self._units + (self._most - 1)) // self._most
+        least = emit.size(least, "the least share")
+        self._each = emit.let(T.min(T.max(even, least), self._depth))
+        busy = (self._units + self._each - 1) // self._each
+        self.grid = T.int32(T.Select(self._waves > 0, unsigned(self._most), busy)) * self._cluster
+
+        warps = self._most * self._cluster * self._warps
+        self._floats = self._height * self._width // self._warps  # of a tile, in one warp
+        self._parts = _workspace(_PARTS * warps * self._floats, "float32")
+        self._arrivals = _workspace(warps, "uint32")
+        with T.device_entry(launch=T.cuda.LaunchConfig(grid=-(-warps // 256), block=256)):
+            i = emit.let(T.cuda.block_idx("x") * 256 + T.cuda.thread_idx("x"))
+            with emit.when(i < warps):
+                emit.store(self._arrivals, i, T.uint32(0))
+
+    def _range(self) -> tuple[Scalar, Scalar]:
+        """This block's units."""
+        first = emit.opaque(T.min(self._own() * self._each, self._units))
+        return first, emit.opaque(T.min(first + self._each, self._units))
+
+    def steps(self) -> Any:
+        first, limit = self._range()
+        touched = (limit + self._depth - 1) // self._depth - first // self._depth
+        return loop(self._waves + T.Select(first < limit, touched, unsigned(0)))
+
+    def _work(self, step: Scalar) -> tuple[Scalar, Scalar, Scalar]:
+        """Which tile of the last wave, if `step` is in that, and the range along K."""
+        first, limit = self._range()
+        is_split = unsigned(step) >= self._waves
+        tile = emit.opaque(first // self._depth + unsigned(step) - self._waves)
+        begin = emit.opaque(tile * self._depth)
+        start = T.Select(is_split, T.max(first, begin) - begin, unsigned(0))
+        stop = T.Select(is_split, T.min(limit - begin, self._depth), self._depth)
+        return tile, emit.opaque(start), emit.opaque(stop)
+
+    def at(self, step: Scalar) -> tuple[Scalar, ...]:
+        """The tile's first row and column, and the range of steps along K, which is not empty."""
+        tile, start, stop = self._work(step)
+        is_split = unsigned(step) >= self._waves
+        number = emit.opaque(
+            T.Select(is_split, self._waves * self._most + tile, self._number(step))
+        )
+        return signed(*self._corner(number, self._down, self._across), start, stop)
+
+    def _warp_of(self, cluster: Scalar) -> Scalar:
+        rank = T.cuda.block_idx("x") % self._cluster
+        return (T.int32(cluster) * self._cluster + rank) * self._warps + emit.warp()
+
+    def _slot(self, cluster: Scalar, tile: Scalar) -> Scalar:
+        """Where this thread's twin in `cluster` leaves its part of `tile`."""
+        part = T.int32(cluster * self._each < tile * self._depth)
+        return emit.opaque(
+            (self._warp_of(cluster) * _PARTS + part) * self._floats + emit.lane() * _VECTOR
+        )
+
+    def combine(self, step: Scalar, *sums: Tile) -> Scalar:
+        """Whether `sums` now hold this warp's rows of the whole tile, which it then must store."""
+        roles.consumer("combine()")
+        given = sum(each.shape[1] for each in sums) * WARP_ROWS
+        if given != self._floats or any(not each._layout.is_full for each in sums):
+            raise emit.mistake(
+                f"combine() takes all the sums of a {self._height} x {self._width} tile, which are "
+                f"{self._floats // WARP_ROWS} columns in each consumer, not {given // WARP_ROWS}"
+            )
+        tile, start, stop = self._work(step)
+        is_whole = emit.Variable(T.eq_(stop - start, self._depth), "bool")
+        with emit.when(T.not_(is_whole.value)):
+            first = emit.opaque(tile * self._depth // self._each)
+            count = emit.opaque(((tile + 1) * self._depth - 1) // self._each + 1 - first)
+            self._leave(self._slot(self._own(), tile), sums)
+            is_whole.set(T.eq_(self._arrive(tile), count - 1))
+            with emit.when(is_whole.value):
+                self._gather(tile, first, count, sums)
+        return emit.opaque(is_whole.value)
+
+    def _leave(self, slot: Scalar, sums: Sequence[Tile]) -> None:
+        for each in sums:
+            read = each._reader()
+            with T.unroll(0, each._layout.count // _VECTOR) as i:
+                values = [T.float32(read(i * _VECTOR + j)) for j in range(_VECTOR)]
+                T.ptx.st.global_.v4.f32(self._parts.ptr_to([slot + i * _VECTOR * WARP]), *values)
+            slot += each._layout.count * WARP
+
+    def _arrive(self, tile: Scalar) -> Scalar:
+        """How many warps came before this one. Their parts can then be read."""
+        before = emit.Variable(0, "uint32")
+        emit.sync_warp()
+        with emit.when(emit.lane() < 1):
+            counter = self._arrivals.ptr_to([self._warp_of(tile)])
+            T.ptx["atom.acq_rel.gpu.global.add.u32"](before.value, counter, T.uint32(1))
+        emit.sync_warp()
+        return emit.from_lane(before.value, 0)
+
+    def _gather(self, tile: Scalar, first: Scalar, count: Scalar, sums: Sequence[Tile]) -> None:
+        offset = 0
+        for each in sums:
+            total = Tile(each.shape, 0.0)
+            registers = total._read()
+            with loop(count) as part:
+                slot = self._slot(first + unsigned(part), tile) + offset
+                with T.unroll(0, each._layout.count // _VECTOR) as i:
+                    values = emit.elements(emit.local(_VECTOR), 0, _VECTOR)
+                    T.ptx.ld.global_.v4.f32(
+                        *values, self._parts.ptr_to([slot + i * _VECTOR * WARP])
+                    )
+                    for j, value in enumerate(values):
+                        emit.store(registers, i * _VECTOR + j, registers[i * _VECTOR + j] + value)
+            each.set(total)
+            offset += each._layout.count * WARP

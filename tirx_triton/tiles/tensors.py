@@ -1,0 +1,137 @@
+"""A tensor in global memory, seen as matrices: its tensor map, and its elements' indices."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tvm_tirx.script import tirx as T
+
+from tirx_triton.tiles import emit, formats
+from tirx_triton.tiles.emit import Scalar, Tensor
+from tirx_triton.tiles.layout import Layout
+
+MOST_AXES = 5
+LARGEST_BOX = 256  # elements along one axis
+SWIZZLES = {16: 0, 32: 1, 64: 2, 128: 3}  # the bytes in a row of a box -> CUtensorMapSwizzle
+
+
+def checked_axis(tensor: Tensor, axis: int) -> int:
+    rank = len(tensor.shape)
+    if not -rank <= axis < rank:
+        raise emit.mistake(f"{tensor.name} has {rank} dimensions, and no axis {axis}")
+    return axis % rank
+
+
+def checked_corner(tensor: Tensor, corner: Sequence[Scalar]) -> list[Scalar]:
+    rank = len(tensor.shape)
+    if not isinstance(corner, tuple | list) or len(corner) != rank:
+        raise emit.mistake(f"a corner in {tensor.name} is a tuple of {rank} indices")
+    return [emit.let(emit.int32(index)) for index in corner]
+
+
+def require(condition: Scalar, message: str) -> None:
+    """On the host: a mistake now if that is known, and else an assertion at each call."""
+    if (known := emit.constant(condition)) is None:
+        T.assert_(condition, message)
+    elif not known:
+        raise emit.mistake(message)
+
+
+def is_inside(index: Sequence[Scalar], limits: Sequence[Scalar]) -> Scalar:
+    pairs = zip(index, limits, strict=True)
+    return T.and_(*(T.lt_(T.cast(x, "uint32"), T.cast(limit, "uint32")) for x, limit in pairs))
+
+
+def strides(tensor: Tensor) -> list[Scalar]:
+    """In elements."""
+    layout, shape = tensor.ty.layout, list(tensor.shape)
+    if layout is None or layout.is_contiguous():
+        extents = [T.int64(extent) for extent in shape]
+        return [math.prod(extents[axis + 1 :], start=T.int64(1)) for axis in range(len(shape))]
+    if len(layout.shard) != len(shape):
+        raise emit.mistake(f"the layout of {tensor.name} must give one stride per dimension")
+    return [T.int64(each.stride) for each in layout.shard]
+
+
+class TensorMap:
+    """On the host: describes `tensor` to TMA, in boxes along its last axis and one other."""
+
+    def __init__(self, tensor: Tensor, rows: int, columns: int, row_axis: int, span: int) -> None:
+        self.tensor, self.rank = tensor, len(tensor.shape)
+        dtype = str(tensor.dtype)
+        item, steps = formats.item_bytes(dtype), strides(tensor)
+        if self.rank > MOST_AXES:
+            raise emit.mistake(f"TMA takes {MOST_AXES} dimensions; {tensor.name} has {self.rank}")
+        box = [1] * (self.rank - 1) + [min(columns, span // item) if span else columns]
+        if rows > 1:
+            if self.rank == 1 or checked_axis(tensor, row_axis) == self.rank - 1:
+                raise emit.mistake(
+                    f"columns run along the last axis of {tensor.name}, so rows need another"
+                )
+            box[row_axis] = rows
+        message = f"the last axis of {tensor.name} must have a stride of 1, for TMA"
+        require(T.eq_(steps[-1], T.int64(1)), message)
+        self._encoded = T.bind_(T.stack_alloca("tensormap", 1))
+        T.evaluate(
+            T.cuda.tensormap_encode_tiled(
+                *(self._encoded, tensor.data, *reversed(list(tensor.shape))),
+                *(step * item for step in reversed(steps[:-1])),
+                *(*reversed(box), *[1] * self.rank),
+                descriptor_dtype=dtype,
+                rank=self.rank,
+                swizzle=SWIZZLES.get(span, 0),
+                l2_promotion=2 if columns > box[-1] else 0,  # the next copy reads on in each row
+            )
+        )
+        self._row_axis = row_axis
+
+    @property
+    def address(self) -> Scalar:
+        return T.address_of(self._encoded)
+
+    def moved(self, corner: Sequence[Scalar], down: Scalar, across: Scalar) -> list[Scalar]:
+        index = list(corner)
+        index[-1] += across
+        if emit.constant(down) != 0:
+            index[self._row_axis] += down
+        return index
+
+
+class Window(NamedTuple):
+    """Where a tile in registers lies in a tensor."""
+
+    tensor: Tensor
+    layout: Layout
+    corner: list[Scalar]
+    axes: dict[int, int]  # an axis of the tile -> the tensor's
+    limits: list[Scalar]
+
+    @classmethod
+    def of(
+        cls,
+        tensor: Tensor,
+        layout: Layout,
+        corner: Sequence[Scalar],
+        axes: Sequence[int] | None,
+        end: Scalar = None,
+    ) -> Window:
+        own = [axis for axis, extent in enumerate(layout.shape) if extent > 1]
+        named = [checked_axis(tensor, axis) for axis in axes or range(-len(own), 0)]
+        if len(set(named)) != len(own) or len(named) != len(own):
+            raise emit.mistake(f"a tile of {layout} runs along {len(own)} different axes")
+        limits = [emit.int32(extent) for extent in tensor.shape]
+        if end is not None:
+            if layout.rows == 1:
+                raise emit.mistake(f"`end` limits rows, and a tile of {layout} has only one")
+            limits[named[0]] = emit.let(T.max(T.min(limits[named[0]], emit.int32(end)), 0))
+        along = dict(zip(own, named, strict=True))
+        return cls(tensor, layout, checked_corner(tensor, corner), along, limits)
+
+    def place(self, i: Scalar) -> tuple[list[Scalar], Scalar]:
+        """The index of a thread's element `i`, and whether that is within the tensor."""
+        index = list(self.corner)
+        for own, axis in self.axes.items():
+            index[axis] += self.layout.column(i) if own else self.layout.row(i)
+        return [T.int64(x) for x in index], is_inside(index, self.limits)
