@@ -285,6 +285,21 @@ CASES = {
         f"barrier.cluster.arrive; <<barrier.cluster.wait;>> {CLUSTER}",
         PAIR,
     ),
+    "bytes that are expected after the last arrival": (
+        "mbarrier phase",
+        f"""{init(1)} bar.sync 0; @%p0 mbarrier.expect_tx.shared.b64 [{BAR}], 256; <<bar.sync 0;>>
+        setp.eq.u32 %p4, %t, 32; @%p4 mbarrier.arrive.shared.b64 _, [{BAR}];
+        @%p0 {BULK_LOAD} [%s], [%a1], 256, [{BAR}]; {wait(BAR)}""",
+        {},
+    ),
+    "a copy that may complete on the phase before": (
+        "mbarrier phase",
+        f"""{init(1)} bar.sync 0; @%p0 mbarrier.arrive.shared.b64 _, [{BAR}];
+        @!%p1 bra on; {wait(BAR)} on:
+        <<bar.sync 0;>> setp.eq.u32 %p4, %t, 32; @%p4 {BULK_LOAD} [%s], [%a1], 256, [{BAR}];
+        {expect(256)} bar.sync 0; {wait(BAR, 1)}""",
+        {},
+    ),
     "a phase that nothing waits for": (
         "mbarrier phase",
         f"""{init(1)} @!%p0 exit; mbarrier.arrive.shared.b64 _, [{BAR}]; <<{wait(BAR)}>>

@@ -122,6 +122,7 @@ def e4m3(exponents):
         ("mxf4nvf4.block_scale.block16", 64, 0, 4, e4m3, 0, "sm_100a"),
         ("mxf4.block_scale.block32", 96, 2, 3, e8m0, 1 << 23 | 1 << 31, "sm_103a"),
         ("mxf8f6f4.block_scale", 64, 2, 2, e8m0, 1 << 23 | 1 << 31, "sm_107a"),
+        ("mxf8f6f4.block_scale", 64, 1, 1, e8m0, 1 << 23 | 1 << 31, "sm_107a"),
         ("mxf4.block_scale.block32", 128, 0, 4, e8m0, 1 << 23 | 1 << 12 | 1 << 3, "sm_107a"),
         ("mxf4nvf4.block_scale.block16", 128, 0, 8, e5m3, 2 << 23 | 1 << 12 | 1 << 3, "sm_107a"),
     ],

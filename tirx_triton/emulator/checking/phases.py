@@ -46,6 +46,9 @@ class Phases(BarrierObserver):
         self._released = self._acquirable = (Clock(), Clock())
         self._current = self._previous = self._before_previous = _Phase()
         self._waits: dict[Step, Clock] = {}  # Those that the current phase would make fail.
+        # The expect_tx of this phase that are no arrivals, and what the arrivals since then know.
+        self._expectations: dict[Step, Clock] = {}
+        self._arrived = Clock()
         self._streams: dict[int, int] = {}  # By the warp that issues copies.
 
     def arrive(self, threads: Threads, order: Order, counted: bool) -> None:
@@ -66,14 +69,18 @@ class Phases(BarrierObserver):
                 scope = _CLUSTER if is_remote else _BLOCK
                 clock = clock.moved(RELAXING) | self._knowledge.release_fenced(ids, scope)
             self._release(clock, is_remote, order.scope)
-        issued = self._knowledge.now(threads.ids, Plane.EXECUTED)
+            if counted and self._expectations:
+                self._arrived |= clock
+        issued, step = self._knowledge.now(threads.ids, Plane.EXECUTED), self._wave.step
+        if "expect_tx" in step.statement.opcode and not counted:
+            self._expectations[step] = self._expectations.get(step, Clock()) | issued
         self._count(issued, issued, party_of(self._wave, threads.ids[0], "arrival"))
 
     def promise(self, threads: Threads, work: Sequence[Access] | str) -> Completion:
         knowledge, accesses, ids = self._knowledge, self._accesses, threads.ids
         self._access(threads, self._use)
+        self._check_arrival(threads, self._previous.issued)
         if isinstance(work, str):
-            self._check_arrival(threads, self._previous.issued)
             if work == "tcgen05.mma":
                 knowledge.copy(ids, FENCES["tcgen05 before"])
             done = knowledge.now(ids, QUEUES[work][0])
@@ -92,6 +99,8 @@ class Phases(BarrierObserver):
         def complete() -> None:
             self._release(clock, int(threads.blocks[0]) != self._block, "cta")
             self._count(issued, issued | done, party)
+            if isinstance(work, str) and self._expectations:
+                self._arrived |= clock
 
         return complete
 
@@ -104,7 +113,15 @@ class Phases(BarrierObserver):
                     Party(step, "wait", agent),
                     self._current.last,
                 )
+        for step, expected in self._expectations.items():
+            if (agent := self._arrived.first_unknown(expected)) is not None:
+                self._report(
+                    "a phase may complete before its bytes are expected",
+                    "an arrival that follows the expect_tx, as in arrive.expect_tx",
+                    Party(step, "expect_tx", agent),
+                )
         self._waits.clear()
+        self._expectations, self._arrived = {}, Clock()
         self._acquirable = self._released
         self._before_previous, self._previous = self._previous, self._current
         self._current = _Phase()
@@ -139,7 +156,7 @@ class Phases(BarrierObserver):
     def _check_arrival(self, threads: Threads, previous: Clock) -> None:
         if (early := self._knowledge.unaware(threads.ids, previous)) >= 0:
             self._report(
-                "an arrival may be counted in the phase before its own",
+                "an arrival or a copy may be counted in the phase before its own",
                 "a wait for that phase, or something that follows it, before the second",
                 self._previous.last,
                 party_of(self._wave, early, "arrival"),

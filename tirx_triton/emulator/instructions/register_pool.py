@@ -27,11 +27,9 @@ class RegisterPool(Unit):
         self._history: list[list[tuple[Step, int]]] = [[] for _ in range(warps)]
 
     def _free(self, warp: int) -> int:
-        """What the warp's block has left, for each lane. A warp that has exited holds none."""
+        """What the warp's block has left, for each lane. Only a `.dec` gives any back."""
         first = warp // self._per_block * self._per_block
-        warps = slice(first, first + self._per_block)
-        alive = self.wave.live.reshape(-1, WARP)[warps].any(axis=1)
-        held = int(self._owned[warps][alive].sum())
+        held = int(self._owned[first : first + self._per_block].sum())
         return self._start * self._per_block - held
 
     def resize(self, warp: int, count: int, grows: bool) -> bool:

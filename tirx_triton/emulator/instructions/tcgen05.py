@@ -204,6 +204,10 @@ def _scaled_product(a: Array, b: Array, a_scales: Array, b_scales: Array) -> Arr
 
 
 def _scales_per_row(mma: Multiplication, vector: str | None) -> int:
+    # The ISA gives mxf8f6f4 one scale at any K, yet also one for each 32, which kernels rely on.
+    # Two cannot start at an odd byte, so a descriptor that has one means the former.
+    if mma.row_bytes == 64 and (mma.a.first_scale | mma.b.first_scale) & 1:
+        return _SCALES_PER_ROW.get(vector or "", 1)
     depth = mma.row_bytes * (2 if mma.a.kind == "e2m1" and not (mma.a.padded or mma.a.dense) else 1)
     return _SCALES_PER_ROW.get(vector or "", depth // (16 if vector == "block16" else 32))
 
