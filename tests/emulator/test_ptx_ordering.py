@@ -317,9 +317,20 @@ CASES = {
         "setmaxnreg.dec.sync.aligned.u32 88; <<bar.sync 0;>> setmaxnreg.inc.sync.aligned.u32 96;",
         {"block": 128},
     ),
-    "setmaxnreg's direction, and its warps": (
+    "two counts in one warpgroup": (
+        "setmaxnreg",
+        """@%p1 setmaxnreg.dec.sync.aligned.u32 <<80||72>>;
+        @!%p1 setmaxnreg.dec.sync.aligned.u32 80;""",
+        {"block": 128},
+    ),
+    "one warp of a warpgroup": (
+        "setmaxnreg",
+        "<<||@%p1>> setmaxnreg.dec.sync.aligned.u32 88;",
+        {"block": 128},
+    ),
+    "setmaxnreg's direction": (
         "fault",
-        """<<||@%p1>> setmaxnreg.dec.sync.aligned.u32 88; bar.sync 0;
+        """setmaxnreg.dec.sync.aligned.u32 88; bar.sync 0;
         setmaxnreg.<<inc||dec>>.sync.aligned.u32 96;""",
         {"block": 128},
     ),

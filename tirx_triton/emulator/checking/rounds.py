@@ -1,6 +1,7 @@
 """Barriers and setmaxnreg that another interleaving could pair up differently."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,15 @@ class _Round(NamedTuple):
     last: Party
 
 
+@dataclass
+class _Resize:
+    """A warpgroup's setmaxnreg."""
+
+    first: Party
+    events: Clock = field(default_factory=Clock)
+    threads: int = 0  # Those that have asked for the same count as the first.
+
+
 class Rounds:
     """A named barrier opens for the first warps to arrive, whichever they are.
 
@@ -40,7 +50,7 @@ class Rounds:
     def __init__(self, wave: Wave, knowledge: Knowledge, report: Callable[[Mistake], None]) -> None:
         self._wave, self._knowledge, self._report = wave, knowledge, report
         self._barriers: dict[tuple[int, int], _Round] = {}  # By block and number.
-        self._resizes: dict[int, list[Clock]] = {}  # By warpgroup: each setmaxnreg's warps.
+        self._resizes: dict[int, list[_Resize]] = {}  # By the first thread of a warpgroup.
         self._turns = np.zeros(wave.size // WARP, np.int64)  # How many each warp has run.
 
     def leave_token(self, ids: Array) -> Token:
@@ -95,12 +105,25 @@ class Rounds:
         turns = self._turns[threads.warps]
         for _, start, end in runs(groups + turns * wave.size):
             ids, turn = threads.ids[start:end], int(turns[start])
-            earlier = self._resizes.setdefault(int(groups[start]), [])
-            if turn and knowledge.unaware(ids, earlier[turn - 1]) >= 0:
+            resizes = self._resizes.setdefault(int(groups[start]), [])
+            party = party_of(wave, ids[0], "setmaxnreg")
+            if turn and knowledge.unaware(ids, resizes[turn - 1].events) >= 0:
                 message = "setmaxnreg follows another before the warpgroup has synchronised"
                 missing = "a barrier of the warpgroup between them"
-                party = party_of(wave, ids[0], "setmaxnreg")
                 self._report(Mistake(SETMAXNREG, message, missing, (party,)))
-            earlier += [Clock()] * (turn + 1 - len(earlier))
-            earlier[turn] |= knowledge.now(ids, Plane.EXECUTED)
+            if turn == len(resizes):
+                resizes.append(_Resize(party))
+            resize = resizes[turn]
+            resize.events |= knowledge.now(ids, Plane.EXECUTED)
+            if resize.first.step.statement.operands.split() == wave.step.statement.operands.split():
+                resize.threads += len(ids)
         self._turns[threads.warps[::WARP]] += 1
+
+    def end(self) -> None:
+        stride = self._wave.block_stride
+        for first, resizes in self._resizes.items():
+            for resize in resizes:
+                if resize.threads < min(WARPGROUP, stride - first % stride):
+                    message = "only some warps of a warpgroup run this setmaxnreg"
+                    missing = "the same setmaxnreg in all four"
+                    self._report(Mistake(SETMAXNREG, message, missing, (resize.first,)))

@@ -78,6 +78,7 @@ class Watcher(Journalled):
     def end(self, wave: Wave) -> None:
         """A block's exit frees its shared memory, which is as good as writing all of it."""
         program = wave.launch.program
+        self._rounds.end()
         if wave.cluster_size > 1 or any(".bulk" in opcode for opcode in program.opcodes):
             self.synchronise(np.arange(wave.size), MOST_THREADS)
             wave.step, blocks = program.steps[-1], np.arange(wave.blocks)

@@ -190,7 +190,8 @@ def _discard(op: Instruction) -> Action:
     (space, address), size = op.address(op.space()), op.constant()
 
     def run(threads: Threads) -> None:
-        hosts = translate(threads, space, address(threads), size, "discard")
+        # A tensor here is not aligned as the GPU's allocator would have it, so nor need this be.
+        hosts = translate(threads, space, address(threads), size, "discard", 16)
         if observer := threads.wave.observer:
             observer.access(threads, Access(Operation.STORE, space, hosts[:, None], size))
         ram.store(hosts[:, None] + np.arange(size), np.full(1, ram.POISON, np.uint8))

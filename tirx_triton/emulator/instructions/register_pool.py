@@ -5,11 +5,10 @@ import numpy as np
 from tirx_triton.ir.arch import WARP
 from tirx_triton.ptx.scalars import Array
 
-from ..convergence import WARPGROUP, aligned
+from ..convergence import aligned
 from ..decoder import Instruction, rule
-from ..diagnostics import error_at
 from ..errors import Fault
-from ..program import Action, Step
+from ..program import Action
 from ..wave import Threads, Unit, Wave
 
 _REGISTER_FILE = 1 << 16
@@ -24,7 +23,7 @@ class RegisterPool(Unit):
         self._start = wave.launch.registers or most
         self._owned = np.full(warps, self._start)  # By each thread of a warp.
         self._wanted = np.zeros(warps, np.int64)  # Not zero while a warp waits.
-        self._history: list[list[tuple[Step, int]]] = [[] for _ in range(warps)]
+        self._is_known = np.full(warps, wave.launch.registers is not None)
 
     def _free(self, warp: int) -> int:
         """What the warp's block has left, for each lane. Only a `.dec` gives any back."""
@@ -35,28 +34,15 @@ class RegisterPool(Unit):
     def resize(self, warp: int, count: int, grows: bool) -> bool:
         """Whether the warp now has `count` registers for each thread. If not, it must wait."""
         owned = int(self._owned[warp])
-        is_known = self.wave.launch.registers or self._history[warp]
-        if is_known and (count < owned if grows else count > owned):
+        if self._is_known[warp] and (count < owned if grows else count > owned):
             verb = "inc cannot lower" if grows else "dec cannot raise"
             raise Fault(f"setmaxnreg.{verb} a warp's {owned} registers to {count}", warp * WARP)
         if count - owned > self._free(warp):
             self._wanted[warp] = count
             return False
         self._owned[warp], self._wanted[warp] = count, 0
-        self._history[warp].append((self.wave.step, count))
-        self.wave.changed = True
+        self._is_known[warp] = self.wave.changed = True
         return True
-
-    def finish(self) -> None:
-        size = WARPGROUP // WARP
-        for warp, history in enumerate(self._history):
-            block, index = divmod(warp, self._per_block)
-            first = index // size * size
-            group = self._history[block * self._per_block :][first : self._per_block][:size]
-            for turn, (step, count) in enumerate(history):
-                if any(len(other) <= turn or other[turn][1] != count for other in group):
-                    message = "not all warps of the warpgroup execute this setmaxnreg"
-                    raise error_at(self.wave, step, warp * WARP, message)
 
     def explain_wait(self, thread: int) -> str | None:
         warp = thread // WARP
