@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from tirx_triton import ir
@@ -215,9 +215,11 @@ def factor_of(op: str, operands: Sequence[Sum]) -> int:
     return 1
 
 
-def power_of_two_factor(definitions: Definitions, value: ir.Expr) -> int:
-    """A power of two that divides every value of an integer expression."""
-    known: dict[ir.Expr, Sum] = {}
+def power_of_two_factor(
+    definitions: Definitions, value: ir.Expr, given: Mapping[ir.Var, int] | None = None
+) -> int:
+    """A power of two that divides every value of an integer expression, `given` some that do."""
+    known: dict[ir.Expr, Sum] = {var: Sum.of(var, factor) for var, factor in (given or {}).items()}
 
     def visit(node: ir.Expr, depth: int) -> Sum:
         if isinstance(node, ir.Const) and isinstance(node.value, int):

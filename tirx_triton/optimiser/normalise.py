@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import replace
 
 from tirx_triton import ir
+from tirx_triton.analysis.effects import effects_of
 from tirx_triton.ir import ops
 from tirx_triton.ir.traversal import child_fields
 from tirx_triton.ir.types import BOOL, INT32, Type, pointer
@@ -23,6 +25,16 @@ def normalised(body: ir.Block) -> ir.Block:
     ir.replace_statements(body, lambda node: _counted(node, exposed))
     ir.replace_statements(body, _with_one_store)
     return body
+
+
+def drop_unused_shuffles(body: ir.Block) -> None:
+    """apache-tvm starts every kernel by shuffling a warp's index, whether or not that is used."""
+    uses = Counter(ir.walk(body))
+    for node in list(itertools.takewhile(lambda node: isinstance(node, ir.Bind), body)):
+        match node:
+            case ir.Bind(value=ir.Call(op="cuda.__shfl_sync", args=args)) if uses[node.var] == 1:
+                if not any(map(effects_of, args)):
+                    body.remove(node)
 
 
 def exposed_tensors(body: ir.Block) -> set[ir.Tensor]:

@@ -11,8 +11,9 @@ from tirx_triton.analysis.launches import sites_of
 from tirx_triton.backend.binary import Binary
 from tirx_triton.cache.artifact import Variant
 from tirx_triton.errors import CompileError, Diagnostic
-from tirx_triton.optimiser import aliasing, callees, dispatch, obstacles, remarks, rounding
+from tirx_triton.optimiser import aliasing, callees, dispatch, obstacles, remarks, rounding, vectors
 from tirx_triton.optimiser.facts import Facts
+from tirx_triton.optimiser.normalise import drop_unused_shuffles
 from tirx_triton.optimiser.search import Search
 
 # With a few 16-byte loads each, this many threads keep an H100's memory busy.
@@ -25,6 +26,7 @@ def _specialise(search: Search) -> None:
     else:  # it is slow to import, and tuned kernels never need it
         from tirx_triton.optimiser.specialise import specialise
 
+        drop_unused_shuffles(search.kernel.body)
         specialise(search)
 
 
@@ -40,7 +42,7 @@ def _promise_no_aliasing(search: Search) -> None:
 
 
 # Those whose variants gain the most come first.
-_TRANSFORMATIONS = (_specialise, _promise_no_aliasing)
+_TRANSFORMATIONS = (_specialise, vectors.align, _promise_no_aliasing)
 
 
 def add_variants(program: ir.Program, analysis: Analysis, *, optimize: bool) -> None:
@@ -59,6 +61,17 @@ def add_variants(program: ir.Program, analysis: Analysis, *, optimize: bool) -> 
         callees.link(search)
 
 
+def _with_enough_registers(
+    variant: ir.Kernel, general: Binary, to_binary: Callable[..., Binary]
+) -> Binary:
+    """With no launch bounds, ptxas may spill a little to fit one more block on an SM."""
+    binary = to_binary(variant)
+    if binary.resources.spill_store_bytes and not binary.rivals(general) and not variant.attributes:
+        variant.attributes = {"min_blocks_per_sm": 1}
+        return to_binary(variant)
+    return binary
+
+
 def compile_kernels(
     program: ir.Program, analysis: Analysis, to_binary: Callable[..., Binary]
 ) -> tuple[dict[str, Binary], dict[str, Variant]]:
@@ -70,7 +83,7 @@ def compile_kernels(
         found, kept = analysis.of(kernel, kernel), []
         for variant in kernel.variants:
             try:
-                binary = to_binary(variant.kernel)
+                binary = _with_enough_registers(variant.kernel, general, to_binary)
             except CompileError as error:
                 reason: str | None = f"it does not compile: {error.message}"
             else:
