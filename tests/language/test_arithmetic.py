@@ -139,3 +139,23 @@ def test_128_bit_integers(dtype):
     assert [
         int.from_bytes(pair.tobytes(), "little") for pair in out.numpy().reshape(32, 2)
     ] == expected
+
+
+@pytest.mark.parametrize("bits", [16, 32, 64])
+def test_the_absolute_value_of_the_lowest_integer_is_negative(bits):
+    """ptxas before 13.4 folds the comparison, so that it does not even load the value."""
+    dtype = f"int{bits}"
+
+    @T.function
+    def is_negative(x: T.Tensor((4,), dtype), out: T.Tensor((4,), "int32")):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=4))
+        size = T.alloc_local((1,), dtype)
+        T.ptx[f"abs.s{bits}"](size[0], x[T.cuda.thread_idx("x")])
+        out[T.cuda.thread_idx("x")] = T.Select(size[0] < 0, 1, 0)
+
+    kernel, out = harness.compile(is_negative), torch.zeros(4, dtype=torch.int32)
+    harness.run(
+        kernel, torch.tensor([-(2 ** (bits - 1)), -1, 0, 5], dtype=getattr(torch, dtype)), out
+    )
+    assert out.tolist() == [1, 0, 0, 0]
+    assert "LDG" in kernel.asm["sass"]

@@ -13,10 +13,11 @@ _FILE_NAME = re.compile(r"(?m)^\t\.file\s.*")
 _INLINE_PTX = re.compile(r"(?s)(// begin inline asm.*?// end inline asm)")
 _ESCAPE = re.compile(r"\\(.)")
 # ptxas 12 takes the negation of an int16 never to wrap, so -(-32768) widens to +32768. To it, any
-# subtraction from what proves to be zero is a negation. It gets these other spellings right.
+# subtraction from what proves to be zero is a negation. And ptxas 12.8 to 13.0 take the
+# absolute value of any integer never to be negative. They get these other spellings right.
 _OPERAND = r"\s*([-%\w$]+)\s*"
 _WRAPPING_SPELLINGS = {
-    re.compile(rf"abs\.s16\s{_OPERAND},{_OPERAND};"): r"sad.s16 \1, \2, 0, 0;",
+    re.compile(rf"abs\.(s16|s32|s64)\s{_OPERAND},{_OPERAND};"): r"sad.\1 \2, \3, 0, 0;",
     re.compile(rf"neg\.s16\s{_OPERAND},{_OPERAND};"): r"mul.lo.s16 \1, \2, -1;",
     re.compile(rf"sub\.s16\s{_OPERAND},{_OPERAND},{_OPERAND};"): r"mad.lo.s16 \1, \3, -1, \2;",
 }
