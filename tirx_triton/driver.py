@@ -91,15 +91,14 @@ def run_passes(program: ir.Program, mode: modes.Mode, optimize: bool = True) -> 
     from tirx_triton.analysis.effects import Analysis
     from tirx_triton.cache.nvshmem import excerpt
     from tirx_triton.optimiser.variants import add_variants
-    from tirx_triton.passes import atomics, nvshmem, overflow, triton_calls
+    from tirx_triton.passes import atomics, nvshmem, overflow, shared_memory, triton_calls
     from tirx_triton.passes.iket.prepare import prepare
-    from tirx_triton.passes.shared_memory import move_large_arrays
 
     analysis = Analysis(program)  # it looks at a function when it is first asked about it
     passes: list[Callable[[ir.Program], None]] = [
         functools.partial(nvshmem.link, excerpt_for=excerpt),
         atomics.retype,
-        move_large_arrays,
+        shared_memory.lay_out,
         triton_calls.resolve,
         functools.partial(prepare, mode=mode),
         functools.partial(add_variants, analysis=analysis, optimize=optimize),

@@ -6,6 +6,7 @@ import pytest
 import torch
 from elementwise import launch, numpy_dtype, to_torch
 from tvm_tirx import tirx
+from tvm_tirx.backend.cuda.lang import SMEMPool
 from tvm_tirx.script import tirx as T
 
 n = T.dynamic("n", "int32")
@@ -240,3 +241,20 @@ def test_a_ramp_of_int32_in_an_int64_tensor_is_one_access():
     harness.run(kernel, a, b)
     assert torch.equal(a, b)
     assert len(global_accesses(kernel.asm)) == 2
+
+
+def test_a_pools_tensor_is_aligned_beside_a_static_array():
+    @T.function
+    def remainder(out: T.Tensor((2,), "uint32")):
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1))
+        flags = T.alloc_shared((3,), "uint32")
+        pool = SMEMPool()
+        tile = pool.alloc((256,), "float32", align=1024)
+        pool.commit()
+        out[0] = T.cuda.cvta_generic_to_shared(flags.ptr_to([0]))
+        out[1] = T.cuda.cvta_generic_to_shared(tile.ptr_to([0]))
+
+    out = torch.zeros(2, dtype=torch.uint32)
+    harness.run(harness.compile(remainder), out)
+    static, dynamic = out.tolist()
+    assert dynamic > static and dynamic % 1024 == 0

@@ -1,4 +1,6 @@
-"""Moves static shared memory into dynamic where there is over 48 KB, which ptxas 12 refuses."""
+"""Aligns dynamic shared memory for its views, and moves static shared memory into it where there is
+over 48 KB, which ptxas 12 refuses.
+"""
 
 from __future__ import annotations
 
@@ -11,8 +13,9 @@ from tirx_triton.passes import sites
 _ALIGNMENT = 16  # at least, which suits any vector
 
 
-def move_large_arrays(program: ir.Program) -> None:
+def lay_out(program: ir.Program) -> None:
     for kernel in program.kernels.values():
+        _align_pools(kernel)
         arrays = {
             node: -(-node.tensor.count * node.tensor.dtype.stored_bits // 8)
             for node in ir.statements(kernel.body)
@@ -20,6 +23,16 @@ def move_large_arrays(program: ir.Program) -> None:
         }
         if sum(arrays.values()) > MOST_STATIC_SHARED_BYTES:
             _move(kernel, arrays, sites.launches(program, kernel))
+
+
+def _align_pools(kernel: ir.Kernel) -> None:
+    """`SMEMPool` pads each view from its own start, which comes after any static arrays."""
+    statements = list(ir.statements(kernel.body))
+    views = (node.var for node in statements if isinstance(node, ir.Bind))
+    wanted = [x.alignment for x in views if isinstance(x, ir.Tensor) and x.scope == "shared.dyn"]
+    for node in statements:
+        if isinstance(node, ir.Allocate) and node.tensor.scope == "shared.dyn":
+            node.tensor.alignment = max([node.tensor.alignment, *wanted])
 
 
 def _move(kernel: ir.Kernel, arrays: dict[ir.Allocate, int], launches: list[ir.Launch]) -> None:
