@@ -23,7 +23,7 @@ kernels = sys.modules["stored_kernels"] = types.ModuleType("stored_kernels")
 kernels.__file__ = "stored_kernels.py"
 exec(compile(Path(kernels.__file__).read_text(), kernels.__file__, "exec"), vars(kernels))
 
-names = ["tracing", "tensor_map", "workspace", "packed_call", "cuda_cpp"]
+names = ["tracing", "tensor_map", "workspace", "packed_call", "cuda_cpp", "warning"]
 functions = {name: getattr(kernels, name) for name in names}
 if version >= 2:
     functions.update(

@@ -112,3 +112,13 @@ def fill(x: T.Tensor((32,), "float32"), *, VALUE: T.constexpr):
 
 
 named = tirx_triton.jit(cuda_cpp)
+
+
+@T.function
+def warning(x: T.Tensor((32,), "int32")):
+    """Its table lies in local memory."""
+    T.device_entry(launch=Config(grid=1, block=32))
+    table = T.alloc_local((64,), "int32")
+    for i in T.serial(64, unroll=False):
+        table[i] = i * i
+    x[T.cuda.thread_idx("x")] = table[x[T.cuda.thread_idx("x")]]

@@ -85,6 +85,16 @@ def test_packed_call(version):
 
 
 @since(1)
+def test_warning(version):
+    kernel, x = load(version, "warning"), torch.arange(32, dtype=torch.int32)
+    with pytest.warns(tirx_triton.CompileWarning, match="local memory") as shown:
+        kernel._artifact.warn()
+    assert shown[0].filename == "stored_kernels.py"
+    run(kernel, x)
+    assert x.tolist() == [i * i for i in range(32)]
+
+
+@since(1)
 def test_cuda_cpp(version):
     x = torch.arange(32.0)
     run(load(version, "cuda_cpp"), x)
