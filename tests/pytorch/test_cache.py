@@ -23,7 +23,7 @@ def fill(out: T.Tensor((1,), "float64")):
 # Forks, so that the writers start together and share one import.
 RACE = """
 import os, runpy, signal, sys
-import tirx_triton.lowering, tirx_triton.backend.spills, tirx_triton.frontend.standalone
+import tvm_tirx, tirx_triton.lowering, tirx_triton.backend.spills, tirx_triton.frontend.standalone
 from tirx_triton.cache import entries
 fill = runpy.run_path(sys.argv[1])["fill"]
 

@@ -228,6 +228,7 @@ def test_inputs_that_overlap_only_in_a_later_call():
     assert x.tolist() == [0, 1, 2, 3]
 
 
+@pytest.mark.gpu  # on a CPU, Inductor takes a minute to compile its C++
 def test_a_graph_adds_no_copy_to_a_call():
     call = compile(count)
 

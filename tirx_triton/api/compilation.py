@@ -21,7 +21,7 @@ def build(source: object, settings: driver.Settings) -> Artifact:
     while hasattr(source, "__wrapped__"):
         source = source.__wrapped__
     if is_template(source):
-        source = Template(source).specialise({})
+        source = Template(source).specialise({}, settings.arch)
     return driver.start(source, settings)().warn()
 
 

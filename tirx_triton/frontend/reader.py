@@ -16,6 +16,7 @@ from tirx_triton.frontend.distributions import package_of
 from tirx_triton.frontend.nodes import OPERATORS, Vocabulary, kind_of, plain
 from tirx_triton.frontend.private import handle
 from tirx_triton.frontend.ramps import as_ramp
+from tirx_triton.frontend.templates import parsed_for
 from tirx_triton.ir import types
 from tirx_triton.ir.arch import Arch
 from tirx_triton.ir.options import Options
@@ -108,6 +109,14 @@ class Reader(abc.ABC):
         module = self.module_of(source)
         self.here = self._first_location(module)
         target = self.target(module, arch, default_arch)
+        wanted = targets.arch_of(target)
+        if others := {*map(parsed_for, module.functions.values())} - {None, wanted}:
+            raise CompileError(
+                f"this function's tiles were written for {others.pop()} when it was parsed, and "
+                f"not for {wanted}; make it a @T.jit function, and compile it with "
+                f"tirx_triton.jit(arch={wanted!r})",
+                self.here,
+            )
 
         def work() -> ir.Program:
             try:
