@@ -89,7 +89,7 @@ def _kernel(source: str, arch: str | None, constexprs: dict[str, object]) -> Ker
         arch = arch or (function.arch if isinstance(function, Jit) else None)
         function = function.__wrapped__
     if is_template(function):
-        function = Template(function).specialise(constexprs)
+        function = Template(function).specialise(constexprs, arch)
     elif constexprs:
         raise SystemExit(f"error: {name} is no @T.jit function, so it takes no -D")
     return tirx_triton.compile(function, arch)
