@@ -41,9 +41,9 @@ def linear(
     x: Left, weight: Right, y: Result, bias: T.Tensor((N,), "bfloat16"), *, SMS: T.constexpr
 ):
     block = tiles.Block(consumers=2, multiprocessors=SMS)
-    ring = block.ring(6, tiles.Box(x, 128, 64), tiles.Box(weight, 128, 64))
-    out = block.output(y, 128, overlap=True)  # a tile leaves while the next is multiplied
-    order = tiles.Bands(block, (M, N), (128, 128))
+    ring = block.ring(4, tiles.Box(x, 128, 64), tiles.Box(weight, 256, 64))
+    out = block.output(y, 256, overlap=True)  # a tile leaves while the next is multiplied
+    order = tiles.Bands(block, (M, N), (128, 256))
     block.launch(order.grid)
     with block.producer():
         for i in order.steps():
@@ -53,18 +53,18 @@ def linear(
     with block.consumer():
         for i in order.steps():
             row, column = order.at(i)
-            total = tiles.Accumulator(128)
+            total = tiles.Accumulator(256)
             for _ in T.serial(0, K, step=64, unroll=False):
                 left, right = ring.wait()
                 total.multiply(left.rows(64, block.index), right.T)
                 total.wait()
                 ring.release()
-            biased = total + tiles.load(bias, (column,), (1, 128))
+            biased = total + tiles.load(bias, (column,), (1, 256))
             out.store(biased.map(lambda value: T.max(value, 0.0)), (row + block.row, column))
 
 
 def check_linear(name: str, device: torch.device) -> None:
-    x, weight, y = problem(device, (150, 136, 72), (3000, 5000, 2000))
+    x, weight, y = problem(device, (150, 264, 72), (3000, 5000, 2000))
     bias = torch.randn(len(weight), device=device).bfloat16()
     linear(x, weight, y, bias, SMS=lesson.multiprocessors(device))
     expected = torch.relu(x.float() @ weight.float().T + bias)

@@ -203,6 +203,33 @@ def test_reads_are_fenced_though_the_release_is_written_before_them():
 
 
 @T.jit
+def in_turns(x: T.Tensor((64, 32), "float32"), y: T.Tensor((64, 32), "float32"), *, DTYPE: T.constexpr):
+    """Each consumer in turn takes a shared tile from its own number, twice over."""
+    block = tiles.Block(3)
+    shared = block.shared(64, 32, DTYPE)
+    block.launch(1)
+    with block.consumer(turns=True):
+        if block.index == 0:
+            shared.store(tiles.load(x, (0, 0), (64, 32)))
+        for _ in range(2):
+            with block.turn():
+                shared.store(block.index - shared.load())
+        block.sync()
+        if block.index == 1:
+            shared.load().store(y, (0, 0))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float8_e4m3fn"])
+def test_three_consumers_take_turns(dtype):
+    x, y = small_integers(64, 32).float(), poisoned(64, 32)
+    expected = x
+    for index in [0, 1, 2] * 2:
+        expected = index - expected
+    for _ in results(build(in_turns, HOPPER, DTYPE=dtype), HOPPER, x, y):
+        assert_equal(y, expected)
+
+
+@T.jit
 def with_own_threads(
     x: T.Tensor((64, 64), "float32"),
     y: T.Tensor((64, 64), "float32"),

@@ -15,6 +15,7 @@ from tvm_ffi import structural_map
 from tvm_tirx import ir
 from tvm_tirx.script import tirx as T
 from tvm_tirx.script.ir_builder import IRBuilder
+from tvm_tirx.script.ir_builder.frame import ForFrame, WhileFrame
 from tvm_tirx.sym import Analyzer
 
 from tirx_triton.errors import CompileError, Location
@@ -78,6 +79,16 @@ def open_scopes() -> list[Any]:
 
 def is_open(scope: Any) -> bool:
     return any(map(scope.same_as, open_scopes()))
+
+
+def has_just_run(scope: Any) -> bool:
+    """Whether the statements so far in `scope` ran before the next, with no loop in between."""
+    for each in reversed(open_scopes()):
+        if each.same_as(scope):
+            return True
+        if isinstance(each, ForFrame | WhileFrame):
+            break
+    return False
 
 
 def constant(value: Scalar) -> int | None:

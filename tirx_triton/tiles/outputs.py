@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from tvm_tirx.script import tirx as T
 
 from tirx_triton.ir.arch import WARP
 from tirx_triton.tiles import emit, formats, roles, tensors
-from tirx_triton.tiles.accumulators import Accumulator
 from tirx_triton.tiles.emit import Scalar, Tensor
 from tirx_triton.tiles.layout import ROWS, WARP_ROWS, Layout
 from tirx_triton.tiles.registers import Tile
@@ -83,7 +82,10 @@ class Output(emit.Object):
         self._held = formats.allocate(self._layout.count, self._dtype)
         self._next = emit.Variable(self._slabs)  # the first slab of `_held` that has not left
         self._where = [emit.Variable(0) for _ in range(self._map.rank + self._ragged)]
+        self._sending_in: Any = None  # the scope of the last wait, unless a store has followed
+        self._empty_in: Any = None  # likewise, where all had left
         consumer.while_waiting.append(self._send_one)
+        consumer.making_room.append(self._make_room)
         consumer.pressure.keep(f"overlapping {self._tensor.name}", int(self._held.shape[0]))
 
     def _end(self) -> None:
@@ -106,14 +108,13 @@ class Output(emit.Object):
         if self._ragged:
             end = emit.let(T.min(emit.int32(end), emit.int32(self._tensor.shape[self._row_axis])))
         if self._overlap:
-            # Sums stay in their registers anyway. Any other tile needs fewer once it is rounded.
-            tile = tile if isinstance(tile, Accumulator) else tile.to(self._dtype)
             self._send_the_rest()
-            rounded = (tile if tile.dtype == self._dtype else tile.to(self._dtype))._read()
+            rounded = tile.to(self._dtype)._read()
             emit.fill(self._held, lambda i: rounded[i])
             for variable, value in zip(self._where, [*corner, end], strict=False):
                 variable.set(value)
             self._next.set(0)
+            self._sending_in = self._empty_in = None
             return
         registers = tile.to(self._dtype)._read()
         # As many slabs as there are buffers leave together. More take the buffers in turn.
@@ -134,13 +135,21 @@ class Output(emit.Object):
         T.ptx.cp.async_.bulk.wait_group(0)
         emit.sync_warp()
 
+    def _make_room(self) -> None:
+        """Once the main loop has ended, the epilogue needs the held tile's registers."""
+        if self._sending_in is not None and not emit.is_open(self._sending_in):
+            self._send_the_rest()
+
     def _send_one(self) -> None:
+        self._sending_in = emit.open_scopes()[-1]
         with emit.when(self._next.value < self._slabs):
             self._send_next()
 
     def _send_the_rest(self) -> None:
-        with T.while_(self._next.value < self._slabs):
-            self._send_next()
+        if self._empty_in is None or not emit.has_just_run(self._empty_in):
+            with T.while_(self._next.value < self._slabs):
+                self._send_next()
+            self._empty_in = emit.open_scopes()[-1]
 
     def _send_next(self) -> None:
         slab = emit.let(self._next.value)

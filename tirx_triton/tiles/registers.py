@@ -42,6 +42,8 @@ class Tile(emit.Object):
 
     def _begin(self, layout: Layout, dtype: str) -> None:
         self._consumer = roles.consumer("a tile")
+        for make_room in self._consumer.making_room:
+            make_room()
         self._layout, self.dtype, self._scope = layout, dtype, emit.open_scopes()[-1]
         self._registers = formats.allocate(layout.count, dtype)
 

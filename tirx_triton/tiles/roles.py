@@ -6,15 +6,13 @@ import contextlib
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tirx_triton.tiles import emit
+from tirx_triton.tiles.cores import Cores
 from tirx_triton.tiles.hazards import Hazards
 from tirx_triton.tiles.pressure import Pressure
 from tirx_triton.tiles.resources import SharedMemory
-
-if TYPE_CHECKING:
-    from tirx_triton.tiles.cores import Cores
 
 
 class Producer:
@@ -32,7 +30,9 @@ class Consumer:
     pressure: Pressure = field(default_factory=Pressure)
     multiplies: list[tuple[object, Any]] = field(default_factory=list)  # sums, and in which scope
     idle_in: Any = None  # the scope of a wait that no multiply has followed, or outlasted
+    # What outputs do before each wait for the tensor cores, and before each new tile.
     while_waiting: list[Callable[[], None]] = field(default_factory=list)
+    making_room: list[Callable[[], None]] = field(default_factory=list)
 
 
 _current: ContextVar[Producer | Consumer | None] = ContextVar("role", default=None)

@@ -124,9 +124,9 @@ def scaled_gemm(
                 total.wait()
                 ring.release()
             down, across = scales.wait()
-            total.set(total * across.load() * down.T.rows(64, block.index).load())
+            scaled = total * across.load() * down.T.rows(64, block.index).load()
             scales.release()
-            out.store(total, (row + block.row, column))
+            out.store(scaled, (row + block.row, column))
 
 
 def make_grouped(sizes: list[int], n: int, k: int, device: torch.device) -> list[torch.Tensor]:
