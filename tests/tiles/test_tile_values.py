@@ -203,7 +203,9 @@ def test_reads_are_fenced_though_the_release_is_written_before_them():
 
 
 @T.jit
-def in_turns(x: T.Tensor((64, 32), "float32"), y: T.Tensor((64, 32), "float32"), *, DTYPE: T.constexpr):
+def in_turns(
+    x: T.Tensor((64, 32), "float32"), y: T.Tensor((64, 32), "float32"), *, DTYPE: T.constexpr
+):
     """Each consumer in turn takes a shared tile from its own number, twice over."""
     block = tiles.Block(3)
     shared = block.shared(64, 32, DTYPE)
