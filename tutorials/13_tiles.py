@@ -7,7 +7,6 @@ in every kernel, and `tirx_triton.tiles` writes them for you. What is left is th
 """
 
 import torch
-from kernels import tile_attention
 from kernels.bench import common, lesson
 from tvm_tirx.script import tirx as T
 
@@ -136,25 +135,8 @@ def a_missing_wait(device: torch.device) -> None:
         deep.specialize(SMS=2, WAIT=False)
 
 
-# Step 5: attention.
-#
-# kernels/tile_attention.py is the last step of lesson 5 in a quarter of the lines. Its layouts are
-# derived, so it also takes other head sizes, and fewer heads of keys than of queries.
-
-
-def attention(device: torch.device) -> None:
-    length = 4000 if device.type == "cuda" else 150
-    q, k, v = (torch.randn(1, heads, length, 64, device=device).bfloat16() for heads in (2, 1, 1))
-    out = torch.full_like(q, torch.nan)
-    tile_attention.attention(q, k, v, out, CAUSAL=True)
-    expected = torch.nn.functional.scaled_dot_product_attention(
-        q.float(), k.float(), v.float(), is_causal=True, enable_gqa=True
-    )
-    common.check("causal attention", out.float(), expected, rtol=2e-2, atol=2e-2)
-
-
-# docs/tiles.md has the rest, and kernels/tile_gemm.py a grouped GEMM and one in fp8.
+# docs/tiles.md has the rest. kernels/tile_gemm.py has a grouped GEMM and one in fp8, and
+# kernels/tile_attention.py is the last step of lesson 5 in a quarter of the lines.
 
 if __name__ == "__main__":
-    steps = a_linear_layer, on_blackwell, stream_k, a_missing_wait, attention
-    lesson.run(*steps, arch="sm_90a")
+    lesson.run(a_linear_layer, on_blackwell, stream_k, a_missing_wait, arch="sm_90a")

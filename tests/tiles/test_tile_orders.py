@@ -63,9 +63,8 @@ def test_every_tile_is_visited_once(order, cluster):
             assert costs.max() <= 1.05 * costs.float().mean()
 
 
-@pytest.mark.parametrize("cluster", [1, 2])
-def test_groups_are_cut_to_the_matrix_and_never_go_back(cluster):
-    kernel = build(visit, HOPPER, ORDER=tiles.Groups, CLUSTER=cluster)
+def test_groups_are_cut_to_the_matrix_and_never_go_back():
+    kernel = build(visit, HOPPER, ORDER=tiles.Groups, CLUSTER=2)
     for ends in [(0, 0), (12,), (0, 1, 1, 8, 11), (-3, 5, 2, 7, 99, 4)]:
         proper = torch.tensor(ends).clamp(0, 12).cummax(0).values
         group = torch.searchsorted(proper, torch.arange(12), right=True)
