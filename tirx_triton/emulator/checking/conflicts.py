@@ -50,9 +50,13 @@ def _is_lucky(earlier: Site, later: Site) -> bool:
     """Whether accesses that rely on a warp's running in step deserve only a hint.
 
     The ISA lets volatile ones overlap, and a warp is in step at an instruction that is .aligned.
+    That does not cover the proxy fence that each lane needs after its write.
     """
     is_volatile = Strength.WEAK not in (earlier.kind.strength, later.kind.strength)
-    return is_volatile or ".aligned" in earlier.step.statement.opcode
+    is_fenced = (
+        earlier.kind.operation == Op.STORE and later.kind.operation not in ordering.SYNCHRONOUS
+    )
+    return is_volatile or (".aligned" in earlier.step.statement.opcode and not is_fenced)
 
 
 def conflicts(wave: Wave, accesses: Accesses) -> Iterator[Mistake]:
