@@ -4,6 +4,7 @@ python -m benchmarks.check_cost
 """
 
 import argparse
+import functools
 import multiprocessing
 import time
 from collections.abc import Callable
@@ -88,6 +89,15 @@ def _row(name: str, scale: int) -> list[str]:
     return [name if scale == 1 else f"... {scale} times that", *measure(kernel, arguments)]
 
 
+def _chosen_blocks(scale: int) -> list[str]:
+    """The same four blocks, of a grid that grows."""
+    arguments = [torch.empty(512 * scale, 512), torch.empty(512, 512 * scale)]
+    kernel = tirx_triton.compile(first.transpose, arch="sm_90a")
+    check = functools.partial(kernel.check, blocks=[0, 1, -2, -1])
+    seconds = min(_seconds(check, arguments) for _ in range(1 + REPEATS))
+    return [f"transpose, {512 * scale}x512", f"{1e3 * seconds:.1f}"]
+
+
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     table = []
@@ -97,6 +107,8 @@ def main() -> None:
                 table.append(process.submit(_row, name, scale).result())
     header = ["Kernel", "emulate, ms", "check, ms", "Ratio", "emulate, MB", "check, MB"]
     common.print_table(header, table)
+    chosen = [_chosen_blocks(scale) for scale in (1, 1000)]
+    common.print_table(["Four blocks of", "check, ms"], chosen)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,1 @@
+"""Puts the kernels and verdicts of tirx-harness's tests to `check`."""
