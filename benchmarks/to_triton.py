@@ -1,11 +1,14 @@
-"""Time the tutorials' softmax and GEMM, and plain kernels, as Triton kernels and as our own.
+"""Time the tutorials' softmax and GEMM, and plain kernels, as Triton kernels of PTX and as our own.
 
 Run on an H100 or H200: python -m benchmarks.to_triton
-With --package, put the first two in an AOTInductor package, and run that with no TIRx.
-TORCHINDUCTOR_VEC_ISA_OK=0 keeps Inductor from first compiling probes of the CPU.
+With --plain, check and time each of benchmarks/plain as plain Triton, beside ours and stock. With
+no GPU that checks small sizes in Triton's interpreter.
+With --package, put the first two, and a plain kernel, in an AOTInductor package, and run that
+with no TIRx. TORCHINDUCTOR_VEC_ISA_OK=0 keeps Inductor from first compiling probes of the CPU.
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
@@ -17,6 +20,7 @@ from typing import Any
 import torch
 
 import tirx_triton
+from benchmarks import plain_triton
 from benchmarks.plain import kernels, problems
 from tutorials.kernels import hopper_gemm, rows
 from tutorials.kernels.bench import common
@@ -57,7 +61,7 @@ def cases() -> Iterator[Case]:
 
 def checked(label: str, name: str, function: Any, arguments: list[torch.Tensor]) -> dict[str, Any]:
     """Both launches, once they have left the same bits."""
-    converted = getattr(tirx_triton.to_triton(function), name)
+    converted = getattr(tirx_triton.to_triton(function, style="ptx"), name)
     sides = {
         "ours": partial(tirx_triton.compile(function), *arguments),
         "converted": partial(converted, *arguments),
@@ -85,13 +89,15 @@ def report(launches: dict[str, dict[str, Any]], rounds: int) -> None:
 def package() -> None:
     gemm = tirx_triton.to_triton(gemm_steps()["7. overlapped epilogue"]).specialised_gemm
     softmax = tirx_triton.to_triton(rows.softmax, COLUMNS=1024, THREADS=64).softmax
+    bias_add = tirx_triton.to_triton(kernels.bias_add, style="triton").bias_add
 
     @torch.library.triton_op("converted::scores", mutates_args=())
     def scores(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
         product = a.new_empty(a.shape[0], b.shape[0])
         gemm(a, b, product)
-        out = torch.empty_like(product)
-        softmax(product, out)
+        shifted, out = torch.empty_like(product), torch.empty_like(product)
+        bias_add(product, b[:, 0].contiguous(), shifted)
+        softmax(shifted, out)
         return out
 
     class Model(torch.nn.Module):
@@ -114,7 +120,7 @@ def package() -> None:
         print("Packaged.", flush=True)
         fewer = a[:300].clone()
         expected = scores(fewer, b)
-        reference = (fewer.float() @ b.float().T).bfloat16().float().softmax(1)
+        reference = ((fewer.float() @ b.float().T).bfloat16() + b[:, 0]).float().softmax(1)
         torch.testing.assert_close(expected.float(), reference, rtol=0.3, atol=1e-2)
         torch.save(((fewer, b), expected), data)
         subprocess.run([sys.executable, "-c", FRESH_PROCESS, path, data], check=True, cwd=folder)
@@ -122,13 +128,17 @@ def package() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=100)
+    parser.add_argument("--rounds", type=int, help="by default 100, or 15 with --plain")
+    parser.add_argument("--plain", nargs="*", metavar="NAME", help="by default all the kernels")
+    parser.add_argument("--workers", type=int, default=min(len(os.sched_getaffinity(0)), 9))
     parser.add_argument("--package", action="store_true")
     options = parser.parse_args()
     if options.package:
         package()
+    elif options.plain is not None:
+        plain_triton.run(options.plain, options.workers, options.rounds or 15)
     else:
-        report({case[0]: checked(*case) for case in cases()}, options.rounds)
+        report({case[0]: checked(*case) for case in cases()}, options.rounds or 100)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,8 @@ DEVICE = "cuda" if harness.HAS_GPU else "cpu"
 needs_hopper = pytest.mark.skipif(harness.ARCH != "sm_90a", reason="needs Hopper, or no GPU")
 
 
-def convert(function, **constexprs):
-    module = tirx_triton.to_triton(function, harness.ARCH, **constexprs)
+def convert(function, style="auto", **constexprs):
+    module = tirx_triton.to_triton(function, harness.ARCH, style=style, **constexprs)
     module._DEVICE_TYPE = DEVICE
     return module
 
@@ -21,9 +21,9 @@ def on_device(*values):
     return [v.to(DEVICE, copy=True) if isinstance(v, torch.Tensor) else v for v in values]
 
 
-def run_both(function, name, *args, **constexprs):
+def run_both(function, name, *args, style="auto", **constexprs):
     """Require that the converted function leaves the same bits as ours. Gives its arguments."""
-    module = convert(function, **constexprs)
+    module = convert(function, style, **constexprs)
     converted, ours = on_device(*args), on_device(*args)
     kernel = harness.compile(function.specialize(**constexprs) if constexprs else function)
     assert getattr(module, name)(*converted) == (kernel if harness.HAS_GPU else kernel.emulate)(

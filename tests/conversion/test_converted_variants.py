@@ -45,7 +45,7 @@ def bias_twice(
 
 
 def test_each_fact_is_tested(launched):
-    module, kernel = convert(bias_twice), harness.compile(bias_twice)
+    module, kernel = convert(bias_twice, "ptx"), harness.compile(bias_twice)
     ours = kernel if harness.HAS_GPU else kernel.emulate
     chosen = set()
     for start, size, period, out_start in [
@@ -73,13 +73,13 @@ def test_each_fact_is_tested(launched):
 
 
 def test_a_call_in_place_may_take_a_variant(launched):
-    module, (x, y) = convert(first.vector_add), on_device(torch.arange(64.0), torch.ones(64))
+    module, (x, y) = convert(first.vector_add, "ptx"), on_device(torch.arange(64.0), torch.ones(64))
     module.vector_add(x, y, x)
     assert x.tolist() == list(range(1, 65)) and launched != ["vector_add_kernel"]
 
 
 def test_without_optimize_there_is_one_kernel():
-    module = convert(bias_twice, optimize=False)
+    module = convert(bias_twice, "ptx", optimize=False)
     assert [name for name in vars(module) if name.startswith("bias_twice_")] == [
         "bias_twice_kernel",
         "bias_twice_kernel_on_views",
@@ -92,7 +92,7 @@ def test_a_variant_that_needs_no_test_leaves_the_general_kernel_on_offer(launche
         T.device_entry(launch=Config(grid=32, block=32))
         out[T.cuda.block_idx("x") * 32 + T.cuda.thread_idx("x")] = 1.0
 
-    module, (whole, direct) = convert(fill), on_device(torch.zeros(1024), torch.zeros(1024))
+    module, (whole, direct) = convert(fill, "ptx"), on_device(torch.zeros(1024), torch.zeros(1024))
     module.fill(whole)
     module.fill_kernel[(32,)](direct)
     assert whole.all() and direct.all() and launched[0] != launched[1]

@@ -46,8 +46,9 @@ def in_gluon(out, FUNCTION: gl.constexpr):
 
 
 @pytest.mark.parametrize("kernel", [in_triton, in_gluon])
-def test_each_element_takes_its_own_branches(kernel):
-    function = convert(collatz).collatz
+@pytest.mark.parametrize("style", ["triton", "ptx"])
+def test_each_element_takes_its_own_branches(kernel, style):
+    function = convert(collatz, style).collatz
     assert type(function) is triton.JITFunction
     (out,) = on_device(torch.zeros(512, dtype=torch.float64))
     kernel[(1,)](out, function)
@@ -65,7 +66,8 @@ def binary(a, b, out, FUNCTION: tl.constexpr):
 @pytest.mark.parametrize(
     "dtype", ["bool", "int8", "uint16", "int64", "float16", "bfloat16", "float32", "float8_e5m2"]
 )
-def test_every_type_goes_in_and_comes_out(dtype):
+@pytest.mark.parametrize("style", ["triton", "ptx"])
+def test_every_type_goes_in_and_comes_out(dtype, style):
     @T.function
     def either(a: getattr(T, dtype), b: getattr(T, dtype)) -> getattr(T, dtype):
         return T.Select(T.float32(a) > T.float32(b), a, b)
@@ -73,7 +75,7 @@ def test_every_type_goes_in_and_comes_out(dtype):
     low = -100 if dtype[0] != "u" and dtype != "bool" else 0
     a, b = torch.randint(low, 2 if dtype == "bool" else 100, (2, 128)).to(getattr(torch, dtype))
     tensors = on_device(a, b, torch.zeros_like(a))
-    binary[(1,)](*tensors, convert(either).either)
+    binary[(1,)](*tensors, convert(either, style).either)
     assert torch.equal(tensors[2].cpu().float(), a.float().maximum(b.float()))
 
 

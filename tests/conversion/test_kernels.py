@@ -24,7 +24,7 @@ from tirx_triton.backend import versions
 
 
 def test_the_kernel_is_tritons_and_takes_the_arguments_in_the_functions_order():
-    module = convert(axpy)
+    module = convert(axpy, "ptx")
     assert type(module.axpy_kernel) is triton.JITFunction
     assert module.axpy_kernel.arg_names == ["x_ptr", "y_ptr", "alpha", "out_ptr", "n"]
     x, y, out = on_device(torch.arange(300.0), torch.ones(300), torch.zeros(300))
@@ -35,7 +35,7 @@ def test_the_kernel_is_tritons_and_takes_the_arguments_in_the_functions_order():
 
 
 def test_a_direct_launch_refuses_another_dtype_and_a_cluster():
-    kernel = convert(axpy).axpy_kernel[(1,)]
+    kernel = convert(axpy, "ptx").axpy_kernel[(1,)]
     (x,) = on_device(torch.zeros(8))
     with pytest.raises(triton.CompilationError, match="y_ptr must point to float32"):
         kernel(x, x.half(), 1.0, x, 8)
@@ -48,7 +48,7 @@ def test_a_direct_launch_refuses_another_dtype_and_a_cluster():
 def test_a_direct_launch_traps_on_a_misaligned_pointer():
     x = torch.zeros(16)
     with pytest.raises(tirx_triton.EmulationError, match="trap"):
-        convert(first.vector_add).vector_add_kernel[(1,)](x, x[1:], x, 1)
+        convert(first.vector_add, "ptx").vector_add_kernel[(1,)](x, x[1:], x, 1)
 
 
 def test_the_tutorials_transpose_and_softmax():
@@ -82,7 +82,8 @@ def test_more_static_shared_memory_than_an_older_ptxas_allows():
 
 
 @pytest.mark.parametrize("block", [(5, 7, 3), (33, 1, 1), (1, 64, 1), (32, 1, 3)])
-def test_a_block_keeps_its_shape(block):
+@pytest.mark.parametrize("style", ["triton", "ptx"])
+def test_a_block_keeps_its_shape(block, style):
     threads = math.prod(block)
 
     @T.function
@@ -95,7 +96,9 @@ def test_a_block_keeps_its_shape(block):
         out[rank, 3] = T.cuda.mov_sreg(32, "laneid")
         out[rank, 4] = T.cuda.syncthreads_or(T.int32(rank >= threads))
 
-    (out,) = run_both(places, "places", torch.full((threads + 32, 5), -1, dtype=torch.int32))
+    (out,) = run_both(
+        places, "places", torch.full((threads + 32, 5), -1, dtype=torch.int32), style=style
+    )
     x, y, z = block
     assert out[threads - 1].tolist() == [x - 1, y - 1, z - 1 + 100 * y, (threads - 1) % 32, 0]
 
@@ -109,7 +112,8 @@ def test_a_block_keeps_its_shape(block):
         *[("float16", 1 + 2**-11 + 2**-40), ("bfloat16", 1 + 2**-8 + 2**-40)],
     ],
 )
-def test_a_scalar_argument(dtype, value):
+@pytest.mark.parametrize("style", ["triton", "ptx"])
+def test_a_scalar_argument(dtype, value, style):
     wide = "float64" if "float" in dtype else "int64"
 
     @T.function
@@ -117,7 +121,7 @@ def test_a_scalar_argument(dtype, value):
         T.device_entry(launch=Config(grid=1, block=32))
         out[0] = T.cast(value, wide)
 
-    _, out = run_both(echo, "echo", value, torch.zeros(1, dtype=getattr(torch, wide)))
+    _, out = run_both(echo, "echo", value, torch.zeros(1, dtype=getattr(torch, wide)), style=style)
     assert out.item() != 0
 
 
@@ -128,7 +132,9 @@ def test_half_of_a_wide_argument():
         out[0] = T.int32(value)
         out[1] = T.int32(value >> 32)
 
-    _, out = run_both(halves, "halves", -(2**32) + 5, torch.zeros(2, dtype=torch.int32))
+    _, out = run_both(
+        halves, "halves", -(2**32) + 5, torch.zeros(2, dtype=torch.int32), style="ptx"
+    )
     assert out.tolist() == [5, -1]
 
 
@@ -159,7 +165,7 @@ def test_functions_that_stay_out_of_line_and_tables_of_constants():
     assert ".func" in harness.compile(sines).asm["ptx"]
     x = torch.logspace(0, 31, 32, dtype=torch.float64)
     expected = x.sin() + x.flip(0).cos() + (torch.arange(32) - 1).clamp(min=0) ** 3
-    torch.testing.assert_close(run_both(sines, "sines", x, x * 0)[1], expected)
+    torch.testing.assert_close(run_both(sines, "sines", x, x * 0, style="ptx")[1], expected)
 
 
 def test_printf_and_assert(capfd):
@@ -211,7 +217,7 @@ def test_the_backend_config_and_register_bounds_reach_ptxas(fmad):
 
     config = {"cuda": {"nvrtc": [f"--fmad={fmad}"]}}
     with Target({"kind": "cuda", "arch": harness.ARCH, "backend_config": config}):
-        module = convert(unfused)
+        module = convert(unfused, "ptx")
     compiled = module.unfused_kernel[(1,)](*on_device(torch.ones(3)))
     assert ("FFMA" in compiled.asm["sass"]) == (fmad == "true")
     assert ".maxnreg 40" in compiled.asm["ptx"]

@@ -277,7 +277,7 @@ def test_a_missing_private_name_says_what_is_supported(
     owner, name, supported, monkeypatch, tmp_path
 ):
     path = tmp_path / "generated.py"
-    path.write_text(inspect.getsource(convert(axpy, optimize=False)))
+    path.write_text(inspect.getsource(convert(axpy, "ptx", optimize=False)))
     monkeypatch.setenv("TRITON_ALWAYS_COMPILE", "1")
     monkeypatch.delattr(pkgutil.resolve_name(owner), name)
     module = importlib.util.module_from_spec(

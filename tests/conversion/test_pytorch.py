@@ -65,8 +65,9 @@ def launches(function, *arguments, dynamic=None):
     return [launch for launch in found if launch["grid"] != [(0, 1, 1)]]
 
 
-def test_one_graph_serves_every_size():
-    module = convert(axpy)
+@pytest.mark.parametrize("style", ["triton", "minimal", "ptx"])
+def test_one_graph_serves_every_size(style):
+    module = convert(axpy, style)
 
     def model(x, y):
         out = torch.empty_like(x)
@@ -142,7 +143,7 @@ def test_a_graph_of_static_sizes_holds_a_variant(dynamic, monkeypatch):
         if i < 3 * n:
             out[i] = x[i % n]
 
-    module = convert(tile)
+    module = convert(tile, "ptx")
     call, operator = as_operator(f"tile_{dynamic}", module.tile, lambda x: 3 * x.numel())
     (x,) = on_device(torch.randn(48))
     for model in (call, lambda x: operator(x)):
@@ -298,9 +299,12 @@ def test_a_gradient_that_is_cloned_is_aligned():
     assert torch.equal(*(torch.autograd.grad(f(x), x)[0] for f in (compiled, model)))
 
 
-def test_inductors_own_code_launches_in_place_and_copies_nothing(monkeypatch):
+@pytest.mark.parametrize(
+    ("style", "kernel"), [("triton", "axpy_kernel_blocks"), ("ptx", "axpy_kernel_1")]
+)
+def test_inductors_own_code_launches_in_place_and_copies_nothing(style, kernel, monkeypatch):
     monkeypatch.setattr(variants, "FULL_GRID_THREADS", 0)
-    module, (x, state) = convert(axpy), on_device(torch.arange(4096.0), torch.ones(4096))
+    module, (x, state) = convert(axpy, style), on_device(torch.arange(4096.0), torch.ones(4096))
 
     def model(x, state):
         module.axpy(x, state, 2.0, state)
@@ -309,7 +313,7 @@ def test_inductors_own_code_launches_in_place_and_copies_nothing(monkeypatch):
 
     _, (code,) = run_and_get_code(torch.compile(model, fullgraph=True), x, state)
     assert torch.equal(state, torch.where((x >= 16) & (x < 32), x - 16, 7 * x + 3))
-    assert "axpy_kernel_1_on_views" in code and not re.search(r"buf\d+ = empty_strided", code)
+    assert f"{kernel}_on_views" in code and not re.search(r"buf\d+ = empty_strided", code)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

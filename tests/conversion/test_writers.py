@@ -26,7 +26,7 @@ def both_of(program):
     check_sizes(program)
     analysis = Analysis(program)
     host = translate(program, analysis)
-    text, scope = module.source(analysis, host, {}, {}), {}
+    text, scope = module.source(analysis, {}, {}, {}, is_minimal=False), {}
     exec(text, scope)
     scope["_DEVICE_TYPE"] = "cpu"
     return Kernel(Artifact(host, {})).emulate, scope["main"], text

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import importlib.abc
 import importlib.util
 import sys
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
+from typing import Literal, TypeVar, get_args
 
 from tirx_triton import deep, driver, frontend, ir
 from tirx_triton.api.autotune import Autotuner
@@ -18,11 +20,20 @@ from tirx_triton.errors import CompileError
 from tirx_triton.frontend.templates import Template, is_template
 from tirx_triton.runtime.kernel import Kernel
 
+Style = Literal["auto", "triton", "minimal", "ptx"]
+STYLES: tuple[Style, ...] = get_args(Style)
+_T = TypeVar("_T")
 _importing = threading.Lock()
 
 
 def to_triton(
-    func: object, /, arch: str | None = None, *, optimize: bool = True, **constexprs: object
+    func: object,
+    /,
+    arch: str | None = None,
+    *,
+    style: Style = "auto",
+    optimize: bool = True,
+    **constexprs: object,
 ) -> ModuleType:
     """Convert a TIRx function or module to a Python module that needs only PyTorch and Triton.
 
@@ -30,10 +41,17 @@ def to_triton(
     `triton.JITFunction` for each kernel. A function of scalars with no launch becomes a
     `@triton.jit` function for other kernels to call. `inspect.getsource` gives the module's file.
 
+    A kernel is plain Triton where that means the same, and else holds our PTX. `style="triton"`
+    makes an obstacle an error, and `style="ptx"` writes every kernel as PTX. `style="minimal"` is
+    as "triton", with brief checks and ordinary launches, which PyTorch's graphs do not protect.
+
     `arch` and `optimize` are as for `compile`. `constexprs` specialise a `@T.jit` function.
     """
-    text = source_of(func, arch, constexprs, optimize=optimize)
+    from triton import knobs
+
+    text = source_of(func, arch, constexprs, style=style, optimize=optimize)
     name = f"tirx_converted_{hashlib.sha256(text.encode()).hexdigest()[:16]}"
+    name += "_interpreted" * knobs.runtime.interpret  # `triton.jit` looks at this once
     with _importing:
         if name not in sys.modules:
             loader = _TextLoader(text)
@@ -63,13 +81,26 @@ class _TextLoader(importlib.abc.SourceLoader):
 
 
 def source_of(
-    func: object, arch: str | None, constexprs: Mapping[str, object], *, optimize: bool = True
+    func: object,
+    arch: str | None,
+    constexprs: Mapping[str, object],
+    *,
+    style: Style = "auto",
+    optimize: bool = True,
 ) -> str:
     """The text of the module."""
+    from tirx_triton.analysis.effects import Analysis
+    from tirx_triton.analysis.launches import sites_of
     from tirx_triton.backend import spills
     from tirx_triton.conversion import elements, module
+    from tirx_triton.conversion.plain import functions
+    from tirx_triton.conversion.plain.functions import PlainKernel
+    from tirx_triton.conversion.plain.values import Obstacle
     from tirx_triton.frontend import callers
+    from tirx_triton.passes import overflow
 
+    if style not in STYLES:
+        raise ValueError(f"style must be one of {', '.join(map(repr, STYLES))}, got {style!r}")
     if isinstance(func, Kernel):
         raise CompileError("to_triton takes the TIRx function itself, not a compiled Kernel")
     if isinstance(func, Autotuner) and not constexprs:
@@ -81,7 +112,7 @@ def source_of(
         arch = arch or (func.arch if isinstance(func, Jit) else None)
         func = func.__wrapped__
     if is_template(func):
-        func = Template(func).specialise(constexprs)
+        func = Template(func).specialise(constexprs, arch)
     elif constexprs:
         raise CompileError(f"only a @T.jit function has constexprs, got {', '.join(constexprs)}")
     settings = driver.Settings(arch)
@@ -89,26 +120,64 @@ def source_of(
     def read(source: object) -> ir.Program:
         return frontend.read(source, arch, default_arch=settings.default_arch)
 
+    program, obstacles = read(func), dict[str, CompileError]()
+
+    def plainly(name: str, attempt: Callable[[], _T]) -> _T | None:
+        try:
+            return None if style == "ptx" else deep.run(attempt)
+        except Obstacle as obstacle:
+            if style != "auto":
+                message = f"{name} cannot be written as plain Triton: {obstacle.message}"
+                raise CompileError(message, obstacle.location) from None
+            obstacles[name] = obstacle
+            return None
+
     def element(function: ir.Function) -> module.Element:
         elements.check_types(function)
-        calling = read(callers.called_from_a_kernel(func, function))
+        calling, name = (
+            read(callers.called_from_a_kernel(func, function)),
+            f"{callers.CALLER}_kernel",
+        )
+        as_written = deep.run(lambda: functions.as_written(calling))[name]
+        if plainly(function.name, lambda: functions.try_element(function.name, as_written)):
+            return module.Element(function, as_written, None)
         deep.run(lambda: driver.run_passes(calling, "off", optimize=False))
-        caller = elements.caller(calling.kernels[f"{callers.CALLER}_kernel"], function)
+        caller = elements.caller(calling.kernels[name], function)
         return module.Element(function, caller, deep.run(lambda: driver.to_ptx(caller))[1]["ptx"])
 
-    program = read(func)
-    functions = [program.functions[name] for name in program.public]
-    on_elements = {f.name: element(f) for f in functions if elements.runs_on_elements(program, f)}
+    public = [program.functions[name] for name in program.public]
+    on_elements = {f.name: element(f) for f in public if elements.runs_on_elements(program, f)}
     program.public = tuple(name for name in program.public if name not in on_elements)
+    sites, bodies = list(sites_of(program)), dict[str, str | PlainKernel]()
+    as_written = (
+        deep.run(lambda: functions.as_written(program)) if style != "ptx" else program.kernels
+    )
+    for name, kernel in as_written.items():
+        own = [site for site in sites if site.node.kernel == name]
+        if plain := plainly(name, functools.partial(PlainKernel, kernel, own)):
+            bodies[name] = plain
 
-    def write() -> tuple[Artifact, str]:
-        analysis = driver.run_passes(program, "off", optimize)
-        artifact = driver.finish(program, analysis)
-        ptx = {name: binary.stages["ptx"] for name, binary in artifact.launchable.items()}
-        for name, kernel in program.kernels.items():
-            kernel.options = spills.options_for(ptx[name], kernel.options)
-        return artifact, module.source(analysis, artifact.host, ptx, on_elements)
+    def write() -> tuple[Artifact | None, str]:
+        artifact = None
+        if bodies.keys() == program.kernels.keys():
+            program.kernels, analysis = as_written, Analysis(program)
+            overflow.check_sizes(program)
+        else:
+            analysis = driver.run_passes(program, "off", optimize)
+            for name in bodies:
+                program.kernels[name].variants = ()
+            artifact = driver.finish(program, analysis)
+            for name in program.kernels.keys() - bodies.keys():
+                ptx = bodies[name] = artifact.launchable[name].stages["ptx"]
+                program.kernels[name].options = spills.options_for(
+                    ptx, program.kernels[name].options
+                )
+        is_minimal = style == "minimal"
+        return artifact, module.source(
+            analysis, bodies, on_elements, obstacles, is_minimal=is_minimal
+        )
 
     artifact, text = deep.run(write)
-    artifact.warn()
+    if artifact:
+        artifact.warn()
     return text

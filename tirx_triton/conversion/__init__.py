@@ -1,1 +1,1 @@
-"""Writes a program as a Python module of Triton kernels, whose bodies are our PTX."""
+"""Writes a program as a Python module of Triton kernels: plain ones, or ones that hold our PTX."""

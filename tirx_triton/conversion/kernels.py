@@ -1,4 +1,4 @@
-"""Writes the `@triton.jit` function of a kernel, or of a function that runs on each element."""
+"""Writes each `@triton.jit` function: its signature, and its body where that is PTX."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Effects
-from tirx_triton.conversion import inline_ptx
+from tirx_triton.conversion import inline_ptx, layout
 from tirx_triton.conversion.descriptors import Descriptor
+from tirx_triton.conversion.plain.callees import Callees
+from tirx_triton.conversion.plain.functions import BLOCKS, PlainKernel
 from tirx_triton.errors import CompileError
 from tirx_triton.host.python import Identifiers
 from tirx_triton.ir import ops
@@ -21,7 +23,7 @@ from tirx_triton.ptx import opcodes
 _TAKEN = (
     "ptx never tl triton _compile_for grid grid_0 grid_1 grid_2 stream warmup debug options params "
     "specialization backend num_warps num_ctas num_stages maxnreg launch_pdl self kernel boxes "
-    "enable_fp_fusion runner function metadata bin"
+    "enable_fp_fusion runner function metadata bin BLOCKS libdevice range float"
 ).split()
 ON_VIEWS = "_on_views"  # after a kernel's name
 _REPORTS = ("-v", "--verbose", "--warn-on-local-memory-usage", "--warn-on-spills")
@@ -40,6 +42,8 @@ class DeviceKernel:
     ptx: str
     effects: Effects
     general: DeviceKernel | None = None  # the kernel of which this is a variant
+    plain: PlainKernel | None = None  # if it is written as that, and so has no PTX
+    single: str = ""  # the name of a kernel that calls it for one block, if there is one
     shared_bytes: int = 0
     descriptors: dict[ir.Var, Descriptor] = field(default_factory=dict)
     # The type of the tensor that each pointer is given. None if that varies, or it may be null.
@@ -60,6 +64,23 @@ class DeviceKernel:
         position = self.source.params.index(param)
         effects = self.effects
         return effects.hidden_writes or position in effects.written | effects.escaped
+
+
+def of_plain(kernel: DeviceKernel, names: Identifiers, callees: Callees) -> str:
+    plain = kernel.plain
+    assert plain and plain.source.block
+    block = " x ".join(str(extent) for extent in plain.source.block if extent > 1) or "1"
+    work = f"{BLOCKS} blocks" if plain.most_blocks > 1 else "a block"
+    body = [
+        f'"""Each program does the work of {work} of {block} threads."""',
+        *plain.lines(kernel.params, kernel.dtypes, names, callees),
+    ]
+    signature = _signature(kernel) + " = 1" * (plain.most_blocks > 1)
+    texts = [definition("@triton.jit", kernel.name, signature, body)]
+    if kernel.single:  # PyTorch cannot trace a launch that leaves a parameter to its default
+        body = [f"{kernel.name}({', '.join(kernel.params.values())}, {BLOCKS}=1)"]
+        texts.append(definition("@triton.jit", kernel.single, signature.rpartition(",")[0], body))
+    return layout.wrapped("\n\n\n".join(texts))
 
 
 def of_kernel(kernel: DeviceKernel) -> str:
@@ -98,7 +119,7 @@ def of_kernel(kernel: DeviceKernel) -> str:
         "    tl.debug_barrier()",
         *(f"    {_DECLARATIONS[name]}  # declares {name}" for name in sorted(inline.system_calls)),
     ]
-    return _definition(_decorator(kernel), kernel.name, _signature(kernel), body)
+    return definition(_decorator(kernel), kernel.name, _signature(kernel), body)
 
 
 def on_views(kernel: DeviceKernel) -> list[str]:
@@ -125,6 +146,7 @@ def on_views(kernel: DeviceKernel) -> list[str]:
             name = f"{whole} + {offset}"
             name = name if kernel.dtypes[var] else f"None if {whole} is None else {name}"
         arguments.append(f"    {name},")
+    arguments += [f"    {BLOCKS},"] if kernel.plain and kernel.plain.most_blocks > 1 else []
     body = [
         f'"""{kernel.name}, for graphs, on parts of whole tensors."""',
         f"{prefix}sources = ({', '.join(pointers.values())},)",
@@ -133,16 +155,27 @@ def on_views(kernel: DeviceKernel) -> list[str]:
         ")",
     ]
     decorator = _decorator(kernel, *offsets)
-    return [_definition(decorator, kernel.name + ON_VIEWS, ", ".join(signature), body)]
+    header = layout.wrapped(f"def {kernel.name}{ON_VIEWS}({', '.join(signature)}):")
+    return ["\n".join([decorator, header, *(f"    {line}" for line in body)])]
 
 
 def _decorator(kernel: DeviceKernel, *added: str) -> str:
     scalars = [*(name for var, name in kernel.params.items() if not var.type.is_address), *added]
-    return f"@triton.jit(do_not_specialize={scalars})" if scalars else "@triton.jit"
+    return (
+        f"@triton.jit(do_not_specialize={scalars})"
+        if scalars and not kernel.plain
+        else "@triton.jit"
+    )
 
 
 def _signature(kernel: DeviceKernel) -> str:
-    return ", ".join(name + _annotation(var.type) for var, name in kernel.params.items())
+    """Triton specialises a plain kernel on its integers, and so learns what it may vectorise."""
+    params = [
+        name + ("" if kernel.plain and var.type.kind is not Kind.FLOAT else _annotation(var.type))
+        for var, name in kernel.params.items()
+    ]
+    is_merged = kernel.plain and kernel.plain.most_blocks > 1
+    return ", ".join([*params, f"{BLOCKS}: tl.constexpr"] if is_merged else params)
 
 
 def of_element(name: str, function: ir.Function, caller: ir.Kernel, ptx: str) -> str:
@@ -153,9 +186,8 @@ def of_element(name: str, function: ir.Function, caller: ir.Kernel, ptx: str) ->
     params = {names.new(var.name): var.type for var in function.params}
     bits = inline_ptx.operand_bits(result)
     is_pure = all(_is_pure(helper) for helper in caller.helpers.values())
-    taken = ", ".join(f"{name}: {type}" for name, type in params.items())
     body = [
-        f'"""({taken}) -> {result}, on each element. Arguments are broadcast and converted."""',
+        element_summary(function),
         "bits = tl.inline_asm_elementwise(",
         *_quoted(inline.lines),
         f'    "{_constraints(bits, list(params.values()))}",',
@@ -168,7 +200,13 @@ def of_element(name: str, function: ir.Function, caller: ir.Kernel, ptx: str) ->
         ")",
         f"return {_from_bits('bits', result)}",
     ]
-    return _definition("@triton.jit", name, ", ".join(params), body)
+    return definition("@triton.jit", name, ", ".join(params), body)
+
+
+def element_summary(function: ir.Function) -> str:
+    taken = ", ".join(f"{var.name}: {var.type}" for var in function.params)
+    how = "on each element. Arguments are broadcast and converted."
+    return f'"""({taken}) -> {function.return_type}, {how}"""'
 
 
 def _is_pure(function: ir.Function) -> bool:
@@ -183,7 +221,7 @@ def _is_pure(function: ir.Function) -> bool:
     return True
 
 
-def _definition(decorator: str, name: str, signature: str, body: list[str]) -> str:
+def definition(decorator: str, name: str, signature: str, body: list[str]) -> str:
     return f"{decorator}\ndef {name}({signature}):\n" + textwrap.indent("\n".join(body), "    ")
 
 

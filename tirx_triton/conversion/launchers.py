@@ -7,8 +7,9 @@ from collections.abc import Iterator, Mapping
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis
 from tirx_triton.analysis.launches import SHARED_FIELD
-from tirx_triton.conversion import descriptors
+from tirx_triton.conversion import descriptors, layout
 from tirx_triton.conversion.kernels import DeviceKernel, launched_as
+from tirx_triton.conversion.plain.functions import BLOCKS, PlainKernel
 from tirx_triton.errors import CompileError
 from tirx_triton.host import checks, format, writer
 from tirx_triton.host.python import Identifiers, PythonWriter, in_torch
@@ -16,7 +17,8 @@ from tirx_triton.host.python_arithmetic import Text, any_of
 from tirx_triton.ir.ops import Effect
 from tirx_triton.ir.types import TENSOR_MAP, UINT8, Kind
 
-_LOCALS = ("traced", "device", "grid")
+_LOCALS = ("traced", "device", "grid", "blocks")
+_BUSY_GRID = 1024  # programs: about as many as a large GPU holds at once
 _DEPENDENT = "programmatic_stream_serialization"
 _SHAPES = ("grid", "block", "cluster")
 _CLUSTERS = [(size, 1, 1) for size in (1, 2, 4, 8)]
@@ -24,6 +26,8 @@ _CLUSTERS = [(size, 1, 1) for size in (1, 2, 4, 8)]
 
 class Launcher(PythonWriter):
     """A tensor map's 128 bytes are a list, which holds the view that the map describes."""
+
+    is_symbolic = "not _are_static(traced, *grid)"  # a test of the grid would then need a guard
 
     def __init__(
         self, analysis: Analysis, names: Identifiers, kernels: Mapping[str, DeviceKernel]
@@ -35,8 +39,7 @@ class Launcher(PythonWriter):
     def public(self, name: str, function: ir.Function) -> str:
         params = self.params = {var: self.names.new(var.name) for var in function.params}
         addresses = [text for var, text in params.items() if var.type.is_address]
-        self.emit(f"traced = _is_traced({', '.join(addresses)})")
-        self.emit(f"device = _device_of(traced, {', '.join(f'{n}={n}' for n in addresses)})")
+        self.begin(addresses)
         try:
             self.take_arguments(function, self._analysis.of(function))
             self.returning(function, self.values, writer.result_of(function))
@@ -44,7 +47,16 @@ class Launcher(PythonWriter):
             raise error.at(self.here or function.loc) from None
         summary = ", ".join(f"{text}: {_declared(var)}" for var, text in params.items())
         header = f"def {name}({', '.join(params.values())}):"
-        return "\n".join([header, f'    """Takes {summary or "nothing"}."""', *self.lines])
+        lines = [
+            header,
+            f'    """Takes {summary or "nothing"}."""',
+            *layout.without_unused_names(self.lines),
+        ]
+        return layout.wrapped("\n".join(lines))
+
+    def begin(self, addresses: list[str]) -> None:
+        self.emit(f"traced = _is_traced({', '.join(addresses)})")
+        self.emit(f"device = _device_of(traced, {', '.join(f'{n}={n}' for n in addresses)})")
 
     def argument(self, var: ir.Var, param: format.Param) -> Text:
         if param["kind"] == "tensor_map":
@@ -120,13 +132,51 @@ class Launcher(PythonWriter):
         if kernel.general:  # it is offered to users even where a variant always takes its place
             self._arguments(node, kernel.general)
         arguments = self._arguments(node, kernel)
+        sizes = [self.value(node.fields[f"grid.{axis}"]) for axis in "xyz"]
+        self.emit(f"grid = ({', '.join(size.text for size in sizes)})")
+        if plain := kernel.plain:
+            self._tell(plain, node, sizes)
+        if plain and (most := plain.most_blocks) > 1:
+            arguments[BLOCKS] = self._blocks_per_program(most, sizes)
+        self.start(node, kernel, arguments)
+
+    def _tell(self, kernel: PlainKernel, node: ir.Launch, sizes: list[Text]) -> None:
+        """What is certain of a launch that has any blocks."""
+        fields = [node.fields[f"grid.{axis}"] for axis in "xyz"]
+        for var, size in zip(ir.GRID, sizes, strict=True):
+            kernel.note(var, size.bounds)
+        for var, arg in zip(kernel.source.params, node.args, strict=True):
+            if not var.type.is_integer or writer.has_calls(arg):
+                kernel.note(var, var.type.limits)
+                continue
+            low, high = self.cast(self.value(arg), var.type).bounds
+            if low == 0 and arg in self.values and arg.type is var.type and isinstance(arg, ir.Var):
+                actual, self.values[arg] = self.values[arg], self.constant(0, arg.type)
+                harmless = (each for each in fields if not writer.has_calls(each))
+                low = int(any(self.value(each).bounds == (0, 0) for each in harmless))
+                self.values[arg] = actual
+            kernel.note(var, (low, high))
+
+    def _blocks_per_program(self, most: int, sizes: list[Text]) -> str:
+        """Only whole programs run, and only a grid that still fills the GPU shrinks."""
+        count = " * ".join(f"grid[{at}]" for at, size in enumerate(sizes) if size.constant != 1)
+        unsuited = f"grid[0] % {most} or {count or 1} < {_BUSY_GRID * most}"
+        self.emit(f"blocks = 1 if {self.is_symbolic} or {unsuited} else {most}")
+        self.emit("grid = (grid[0] // blocks, *grid[1:])")
+        return "blocks"
+
+    def options(self, node: ir.Launch, kernel: DeviceKernel) -> list[str]:
+        if _DEPENDENT in node.fields:
+            return [f"launch_pdl=bool({self.value(node.fields[_DEPENDENT]).text})"]
+        return [f"num_warps={kernel.plain.warps}"] if kernel.plain and kernel.plain.warps else []
+
+    def start(self, node: ir.Launch, kernel: DeviceKernel, arguments: dict[str, str]) -> None:
+        """Launch over `grid`."""
         maps = {
             kernel.params[param]: (found.box, "nan" if found.fills_with_nan else "zero")
             for param, found in kernel.descriptors.items()
         }
         written = [n for p, n in kernel.params.items() if p.type.is_address and kernel.writes(p)]
-        grid = (self.value(node.fields[f"grid.{axis}"]).text for axis in "xyz")
-        self.emit(f"grid = ({', '.join(grid)})")
         with self.under("if _has_blocks(grid)"):
             with self.under("if traced"):
                 self.emit(f"wrap_triton({kernel.name})", "a triton_op looks for this spelling")
@@ -137,9 +187,7 @@ class Launcher(PythonWriter):
             targets = ", ".join(arguments[name] for name in written)
             for name, (box, padding) in maps.items():
                 arguments[name] = f"_described({arguments[name]}, {box}, '{padding}')"
-            passed = list(arguments.values())
-            if _DEPENDENT in node.fields:
-                passed.append(f"launch_pdl=bool({self.value(node.fields[_DEPENDENT]).text})")
+            passed = [*arguments.values(), *self.options(node, kernel)]
             with self.under("else"):
                 self.emit(f"_launch({kernel.name}, grid, device, {', '.join(passed)})")
                 if written:

@@ -7,7 +7,10 @@ import builtins
 import copy
 import functools
 import hashlib
+import os
 import re
+import sys
+import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib import resources
@@ -15,74 +18,119 @@ from importlib import resources
 from tirx_triton import ir
 from tirx_triton.analysis.effects import Analysis
 from tirx_triton.backend import triton_private
-from tirx_triton.conversion import kernels, launchers
-from tirx_triton.errors import errors_at
-from tirx_triton.host import format
+from tirx_triton.conversion import kernels, launchers, layout
+from tirx_triton.conversion.minimal import MinimalLauncher
+from tirx_triton.conversion.plain.callees import Callees
+from tirx_triton.conversion.plain.functions import PlainKernel, of_element
+from tirx_triton.errors import CompileError, errors_at
 from tirx_triton.host.python import Identifiers
 from tirx_triton.pytorch import private
 
 _SUPPORT_FILES = (
+    "conversion/plain/helpers.py",
     "conversion/support.py",
     "pytorch/python_support.py",
     "pytorch/graph_values.py",
     "conversion/graph_support.py",
 )
+_APPENDIX = """\
+# The rest checks arguments and launches. Most of it keeps PyTorch's graphs from changing which
+# arguments share memory, and style="minimal" leaves that out."""
 _REMARK = re.compile(r"  # (?:type: ignore|noqa).*")
 # Built-ins that the generated functions use, besides those that the helpers do.
-_BUILTINS = "bool float int len range round type".split()
+_BUILTINS = "bool float getattr int len range round type".split()
 
 
 @dataclass(frozen=True)
 class Element:
-    """A function that runs on each element, compiled as the helper of `caller`."""
+    """A function that runs on each element, as the helper of `caller`."""
 
     function: ir.Function
     caller: ir.Kernel
-    ptx: str
+    ptx: str | None  # None if it is written as plain Triton
 
 
 def source(
     analysis: Analysis,
-    host: format.HostProgram,
-    ptx: Mapping[str, str],
+    bodies: Mapping[str, str | PlainKernel],
     elements: Mapping[str, Element],
+    obstacles: Mapping[str, CompileError],
+    *,
+    is_minimal: bool,
 ) -> str:
-    """`host` has the functions that launch, and `ptx` each of their kernels."""
+    """`bodies` has each kernel's PTX or its plain form. `obstacles` are by name too."""
     program = analysis.program
     names = Identifiers(_reserved())
-    public = {name: names.new(name) for name in (*host["functions"], *elements)}
-    devices = _device_kernels(analysis, ptx, names)
-    definitions = [
-        launchers.Launcher(analysis, names, devices).public(public[name], program.functions[name])
-        for name in host["functions"]
+    public = {name: names.new(name) for name in (*program.public, *elements)}
+    devices = _device_kernels(analysis, bodies, names, is_minimal)
+    launcher = MinimalLauncher if is_minimal else launchers.Launcher
+    functions = [
+        launcher(analysis, names, devices).public(public[name], program.functions[name])
+        for name in program.public
     ]
-    for device in (device for device in devices.values() if device.is_launched):
+    callees, written, for_graphs = Callees(names), [], []
+    for name, device in ((n, device) for n, device in devices.items() if device.is_launched):
         with errors_at(device.source.loc):
-            definitions += [kernels.of_kernel(device), *kernels.on_views(device)]
+            text = (
+                kernels.of_plain(device, names, callees)
+                if device.plain
+                else kernels.of_kernel(device)
+            )
+            written.append(_remark(obstacles.get(name)) + text)
+            for_graphs += [] if is_minimal else kernels.on_views(device)
     for name, each in elements.items():
         with errors_at(each.function.loc):
-            definitions.append(
-                kernels.of_element(public[name], each.function, each.caller, each.ptx)
+            written.append(
+                _remark(obstacles.get(name)) + _element(public[name], each, names, callees)
             )
-    sources = (*program.kernels.values(), *(element.caller for element in elements.values()))
-    archs = ", ".join(sorted({kernel.options.arch for kernel in sources})) or "the host"
-    title = f'"""{", ".join(public.values())}: generated from TIRx, for {archs}."""'
-    imports, helpers = _support_of("\n".join(definitions))
-    text = "\n\n\n".join([f"{title}\n\n{imports}".rstrip(), *helpers, *definitions]) + "\n"
+    own = [*callees.definitions, *written, *functions]
+    imports, helpers = _support_of("\n".join([*own, *for_graphs]))
+    called = [text for text in helpers if text.startswith("@triton.jit") and "_digest" not in text]
+    rest = [*(text for text in helpers if text not in called), *for_graphs]
+    rest[:1] = [f"{_APPENDIX}\n\n\n{text}" if not is_minimal else text for text in rest[:1]]
+    holders = [device.source for device in devices.values() if not device.plain]
+    holders += [element.caller for element in elements.values() if element.ptx]
+    archs = ", ".join(sorted({kernel.options.arch for kernel in holders}))
+    title = f'"""{", ".join(public.values())}: generated from TIRx{archs and f", for {archs}"}."""'
+    text = "\n\n\n".join([f"{title}\n\n{imports}".rstrip(), *called, *own, *rest]) + "\n"
     # PyTorch's caches see the source of kernels alone.
     return text.replace("MODULE_DIGEST", hashlib.sha256(text.encode()).hexdigest()[:12], 1)
 
 
+def _remark(obstacle: CompileError | None) -> str:
+    if obstacle is None:
+        return ""
+    place = f"{os.path.basename(obstacle.file)}:{obstacle.line}: " if obstacle.file else ""
+    text = f"This is PTX, and not plain Triton. {place}{obstacle.message}."
+    return textwrap.fill(text, layout.WIDTH, initial_indent="# ", subsequent_indent="# ") + "\n"
+
+
+def _element(name: str, element: Element, names: Identifiers, callees: Callees) -> str:
+    function, caller = element.function, element.caller
+    if element.ptx is not None:
+        return kernels.of_element(name, function, caller, element.ptx)
+    params, lines = of_element(function.name, caller, names, callees)
+    body = [kernels.element_summary(function), *lines]
+    return layout.wrapped(kernels.definition("@triton.jit", name, ", ".join(params), body))
+
+
 def _device_kernels(
-    analysis: Analysis, ptx: Mapping[str, str], names: Identifiers
+    analysis: Analysis,
+    bodies: Mapping[str, str | PlainKernel],
+    names: Identifiers,
+    is_minimal: bool,
 ) -> dict[str, kernels.DeviceKernel]:
     """The program has each general kernel before its variants."""
     devices: dict[str, kernels.DeviceKernel] = {}
     generals: dict[ir.Kernel, kernels.DeviceKernel] = {}
     for name, kernel in analysis.program.kernels.items():
-        general = generals.get(kernel)
+        general, body = generals.get(kernel), bodies[name]
         effects = general.effects if general else analysis.of(kernel, kernel)
-        devices[name] = kernels.DeviceKernel(kernel, names.new(name), ptx[name], effects, general)
+        ptx, plain = (body, None) if isinstance(body, str) else ("", body)
+        devices[name] = kernels.DeviceKernel(kernel, names.new(name), ptx, effects, general, plain)
+        if plain and plain.most_blocks > 1 and not is_minimal:
+            devices[name].single = devices[name].name
+            devices[name].name = names.new(f"{name}_blocks")
         names.taken.add(devices[name].name + kernels.ON_VIEWS)
         generals |= {variant.kernel: devices[name] for variant in kernel.variants}
     return devices
@@ -97,7 +145,8 @@ def _support() -> dict[str, tuple[ast.stmt, str]]:
     lookups = "".join(f'{name} = _from_pytorch("{private.PATHS[name]}")\n' for name in used)
     text = folder.joinpath("pytorch/private.py").read_text("utf-8") + lookups + text
     text = text.replace("TRITON_SUPPORTED", triton_private.SUPPORTED)
-    text = re.sub(r"\bAny\b", "object", text.replace("from typing import Any", ""))
+    text = re.sub(r"(?::| ->) Any\b(?! =)", "", text.replace("from typing import Any", ""))
+    text = re.sub(r"\bAny\b", "object", text)
     lines = _REMARK.sub("", text).split("\n")
     found: dict[str, tuple[ast.stmt, str]] = {}
     for node in ast.parse(text).body:
@@ -117,7 +166,8 @@ def _support() -> dict[str, tuple[ast.stmt, str]]:
             case _:
                 continue
         first = min(part.lineno for part in (node, *getattr(node, "decorator_list", ())))
-        found[name] = node, "\n".join(lines[first - 1 : node.end_lineno])
+        own = lines[first - 1 : node.end_lineno]  # a lookup or a signature may now be too long
+        found[name] = node, "\n".join(layout.wrapped(s) if s[layout.WIDTH :] else s for s in own)
     return found
 
 
@@ -147,4 +197,18 @@ def _support_of(code: str) -> tuple[str, list[str]]:
             pending += _uses(name)
     chosen = [entry for name, entry in support.items() if name in needed]
     imports = [text for node, text in chosen if isinstance(node, ast.Import | ast.ImportFrom)]
-    return "\n".join(imports), [text for _, text in chosen if text not in imports]
+    return _sorted(imports), [text for _, text in chosen if text not in imports]
+
+
+def _sorted(imports: list[str]) -> str:
+    """As isort has them: the standard library first, and one line for each module."""
+    lines: dict[tuple[bool, bool, str], list[str]] = {}
+    for line in imports:
+        (keyword, module, *_), name = line.split(), line.split()[-1]
+        key = module.partition(".")[0] not in sys.stdlib_module_names, keyword == "from", module
+        lines.setdefault(key, []).append(name if keyword == "from" else line)
+    groups: dict[bool, list[str]] = {}
+    for (is_foreign, is_from, module), parts in sorted(lines.items()):
+        line = f"from {module} import {', '.join(sorted(parts))}" if is_from else "\n".join(parts)
+        groups.setdefault(is_foreign, []).append(line)
+    return "\n\n".join(map("\n".join, groups.values()))

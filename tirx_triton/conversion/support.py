@@ -20,11 +20,27 @@ from tirx_triton.pytorch.private import (
 )
 from tirx_triton.pytorch.python_support import _refuse, _span
 
-_DEVICE_TYPE = "cuda"
+_DEVICE_TYPE = "cpu" if triton.knobs.runtime.interpret else "cuda"
 
 
 class ArgumentError(TypeError, ValueError):
     """A call's arguments do not fit the function."""
+
+
+def _expect(name: str, tensor: Any, dtype: Any, shape: Any, device: Any, gaps: Any = False) -> None:
+    if not isinstance(tensor, torch.Tensor) or (tensor.dtype, tensor.device) != (dtype, device):
+        raise ArgumentError(f"{name} must be a tensor of {dtype} on {device}")
+    pairs = zip(shape, tensor.shape, strict=False)
+    if tensor.dim() != len(shape) or any(a is not None and a != b for a, b in pairs):
+        raise ArgumentError(f"{name} must have the shape {shape}, got {list(tensor.shape)}")
+    if not (gaps or tensor.is_contiguous()):
+        raise ArgumentError(f"{name} must be contiguous")
+
+
+def _int32(size: Any) -> Any:
+    if not -(2**31) <= size < 2**31:
+        raise ArgumentError(f"a size overflows int32: it is {size}")
+    return size
 
 
 def _from_triton(name: str) -> Any:
@@ -109,7 +125,7 @@ def _device_of(traced: bool, /, **tensors: Any) -> torch.device:
             continue
         if not isinstance(tensor, torch.Tensor):
             _refuse(name, "a tensor", type(tensor).__name__)
-        if tensor.device.type != _DEVICE_TYPE:
+        if tensor.device.type not in (_DEVICE_TYPE, "cuda"):
             _refuse(name, "a CUDA tensor", tensor.device)
         if device is not None and tensor.device != device:
             _refuse(name, str(device), tensor.device)
@@ -174,10 +190,10 @@ def _has_blocks(grid: tuple[int, int, int]) -> bool:
 
 
 def _launch(
-    kernel: Any, grid: Any, device: torch.device, *arguments: object, **options: bool
+    kernel: Any, grid: Any, device: torch.device, *arguments: object, **options: int
 ) -> None:
     with torch.cuda.device(device if device.type == "cuda" else -1):
-        # The kernel sets its own FMA contraction, but Triton 3.9 warns unless a launch names one.
+        # Triton 3.9 warns unless a launch names this. A kernel of PTX sets its own.
         kernel[grid](*arguments, enable_fp_fusion=True, **options)
 
 

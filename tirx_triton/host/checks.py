@@ -137,8 +137,7 @@ class Checks:
         self.block.append(ir.If(differs, [_required(is_unused, tensor, *message)], []))
 
     def check_span(self, tensor: ir.Tensor, narrow: bool) -> None:
-        span, layout = _measured(tensor, "span"), (*tensor.shape, *(tensor.strides or ()))
-        dynamic = [node for node in layout if not isinstance(node, ir.Const)]
+        span = _measured(tensor, "span")
         if _is_taken_as_bytes(tensor):
             bits: ir.Expr = ir.Const(INT64, tensor.dtype.bits * tensor.dtype.lanes)
             for extent in tensor.shape:
@@ -146,13 +145,20 @@ class Checks:
             needed = self._named(_int64("div", _int64("add", bits, 7), 8))
             enough = _test("ge", span, needed)
             self.block.append(_required(enough, tensor, needed, " bytes, got ", span))
-        elif narrow and len(layout) > 1 and dynamic and all(n.type is INT32 for n in dynamic):
+        elif narrow and may_outgrow_int32(tensor):
             wanted = "at most 2**31 elements, since its shape and offsets are int32, got "
             self.block.append(_required(_test("le", span, 2**31), tensor, wanted, span))
 
     def _named(self, value: ir.Expr) -> ir.Var:
         self.block.append(binding := ir.Bind(ir.Var(value.type, "expected"), value))
         return binding.var
+
+
+def may_outgrow_int32(tensor: ir.Tensor) -> bool:
+    """Whether it may have offsets beyond int32, though its extents and strides are int32."""
+    layout = (*tensor.shape, *(tensor.strides or ()))
+    dynamic = [node for node in layout if not isinstance(node, ir.Const)]
+    return len(layout) > 1 and bool(dynamic) and all(node.type is INT32 for node in dynamic)
 
 
 def _measured(tensor: ir.Tensor, what: str, axis: int = 0) -> ir.Expr:

@@ -29,6 +29,16 @@ def packing(tensor: ir.Tensor) -> int:
     return max(8 // tensor.dtype.bits, 1)
 
 
+def _negated(condition: str) -> str:
+    match ast.parse(condition, mode="eval").body:
+        case ast.Compare(left, [ast.Eq() | ast.NotEq() as op], [right]):
+            opposite = ast.NotEq() if isinstance(op, ast.Eq) else ast.Eq()
+            return ast.unparse(ast.Compare(left, [opposite], [right]))
+        case ast.UnaryOp(ast.Not(), operand):
+            return f"({ast.unparse(operand)})"
+    return f"not {condition}"
+
+
 class Identifiers:
     """Gives things distinct Python names."""
 
@@ -146,7 +156,7 @@ class PythonWriter(Arithmetic, writer.Writer[Text]):
             for part in message
         ]
         is_known = exception == "ArgumentError" or isinstance(vars(builtins).get(exception), type)
-        with self.under(f"if not {condition.text}"):
+        with self.under(f"if {_negated(condition.text)}"):
             text = ast.unparse(ast.JoinedStr([*parts]) if len(parts) > 1 else parts[0])
             self.emit(f"raise {exception if is_known else 'RuntimeError'}({text})")
 

@@ -1,0 +1,101 @@
+"""TIRx as Triton: convert a function to a kernel that a Triton project can read, edit and keep.
+
+    python tutorials/14_to_triton.py
+
+With no GPU, Triton's own interpreter runs the converted kernel.
+"""
+
+import inspect
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+from kernels import first
+from kernels.bench import common, lesson
+from tvm_tirx.script import tirx as T
+
+import tirx_triton
+
+m, n = T.dynamic("m", "int32"), T.dynamic("n", "int32")
+Matrix = T.Tensor((m, n), "float32")
+
+# Step 1: a function beside its Triton.
+#
+# TIRx says what one thread does, and Triton what a whole block does. So a thread becomes an element
+# of `tl.arange`, a branch becomes a mask, and a variable is updated through `tl.where`. The loop is
+# a real one, whose counter all threads share. The reduction needs no scratch memory.
+#
+#   TIRx                                        Triton
+#   thread = T.cuda.thread_idx("x")             thread = tl.arange(0, 128)
+#   total: T.float32 = 0.0                      total = tl.full([128], 0.0, tl.float32)
+#   for j in range(thread, n, 128):             for start in range(0, n, 128):
+#                                                   j = start + thread
+#                                                   mask = j < n
+#                                                   x = tl.load(x_ptr + (j + row * n), mask=mask)
+#       total += x[row, j]                          total = tl.where(mask, total + x, total)
+#   mean = T.cuda.cta_sum(total, ...) / ...     mean = tl.sum(total, 0) / n.to(tl.float32)
+
+
+@T.function
+def centre(x: Matrix, out: Matrix):
+    T.device_entry(launch=T.cuda.LaunchConfig(grid=m, block=128))
+    row, thread = T.cuda.block_idx("x"), T.cuda.thread_idx("x")
+    scratch = T.alloc_shared((4,), "float32")
+    total: T.float32 = 0.0
+    for j in range(thread, n, 128):
+        total += x[row, j]
+    mean = T.cuda.cta_sum(total, 4, scratch.ptr_to([0])) / T.float32(n)
+    for k in range(thread, n, 128):
+        out[row, k] = x[row, k] - mean
+
+
+def the_kernel(device: torch.device) -> None:
+    # `out` may overlap `x`, and Triton may give an element's load and its store to different
+    # threads. The barriers keep their order. Delete them if your tensors never overlap.
+    print(tirx_triton.to_triton(centre).centre_kernel.src)
+
+
+# Step 2: a file of your own.
+#
+# The module needs only PyTorch and Triton. By default it also has helpers that stop torch.compile
+# from changing which arguments share memory. `style="minimal"` leaves a kernel, a launcher and its
+# checks. Under TRITON_INTERPRET=1 either takes CPU tensors.
+
+PROJECT = """
+import sys, torch
+from centre import centre
+x = torch.load("x.pt").to(sys.argv[1])
+centre(x, out := torch.empty_like(x))
+torch.save(out.cpu(), "out.pt")
+"""
+
+
+def another_project(device: torch.device) -> None:
+    text = inspect.getsource(tirx_triton.to_triton(centre, style="minimal"))
+    print(f"centre.py has {len(text.splitlines())} lines.")
+    x, settings = torch.randn(3, 300), {"TRITON_INTERPRET": str(int(device.type == "cpu"))}
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "centre.py").write_text(text)
+        torch.save(x, Path(folder, "x.pt"))
+        command = [sys.executable, "-c", PROJECT, device.type]
+        subprocess.run(command, cwd=folder, env=os.environ | settings, check=True)
+        out = torch.load(Path(folder, "out.pt"))
+    common.check("centred rows", out, x - x.mean(1, keepdim=True), atol=1e-5)
+
+
+# Step 3: what Triton has no words for.
+#
+# Shared memory, PTX and tensor cores are such things. That kernel still converts, but holds our PTX
+# under a comment that names the line. `style="triton"` makes it an error instead.
+
+
+def an_obstacle(device: torch.device) -> None:
+    with lesson.refused("A transpose through shared memory", tirx_triton.CompileError):
+        tirx_triton.to_triton(first.transpose, style="triton")
+
+
+if __name__ == "__main__":
+    lesson.run(the_kernel, another_project, an_obstacle)
