@@ -185,7 +185,7 @@ def _create_policy(op: Instruction) -> Action:
 
 @rule("discard")
 def _discard(op: Instruction) -> Action:
-    """A write of values that are not determined."""
+    """A write of values that are not determined. Here they are the old ones."""
     op.accept("L2")
     (space, address), size = op.address(op.space()), op.constant()
 
@@ -194,7 +194,6 @@ def _discard(op: Instruction) -> Action:
         hosts = translate(threads, space, address(threads), size, "discard", 16)
         if observer := threads.wave.observer:
             observer.access(threads, Access(Operation.STORE, space, hosts[:, None], size))
-        ram.store(hosts[:, None] + np.arange(size), np.full(1, ram.POISON, np.uint8))
 
     return run
 
