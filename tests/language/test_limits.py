@@ -95,10 +95,10 @@ def test_static_shared_memory_may_pass_48_kb(arch):
     assert torch.equal(x, (torch.arange(16384.0) + torch.arange(16384) % 1024).flip(0))
 
 
-def with_shared_kilobytes(kilobytes, **launch):
+def with_shared_kilobytes(kilobytes):
     @T.function
     def holds(x: T.Tensor((1,), "int32")):
-        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1, **launch))
+        T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=1))
         words = T.alloc_shared((kilobytes * 256,), "int32")
         words[x[0]] = 7
         T.cuda.cta_sync()
@@ -114,10 +114,7 @@ def test_more_shared_memory_than_the_architecture_has_is_refused(arch, most):
 
 
 @pytest.mark.skipif(versions.VERSION < (3, 9), reason="only a newer ptxas knows sm_107a")
-def test_sm_107_has_327_kb_only_in_an_oversized_launch():
+def test_sm_107_has_327_kb():
     x = torch.tensor([327 * 256 - 1], dtype=torch.int32)
-    with pytest.raises(tirx_triton.ArgumentError, match=f"the limit is {227 * 1024}"):
-        harness.compile(with_shared_kilobytes(327), "sm_107a").emulate(x)
-    oversized = with_shared_kilobytes(327, shared_memory_mode="allow_oversized")
-    harness.compile(oversized, "sm_107a").emulate(x)
+    harness.compile(with_shared_kilobytes(327), "sm_107a").emulate(x)
     assert x[0] == 7

@@ -187,5 +187,5 @@ def test_conversion_to_triton():
     def cube(x: T.float32) -> T.float32:
         return x * x * x
 
-    assert "st.global" in tirx_triton.to_triton(square, "sm_90a").square_kernel.src
-    assert tirx_triton.to_triton(cube, "sm_90a").cube.src.count("mul.") == 2
+    assert "st.global" in tirx_triton.to_triton(square, "sm_90a", style="ptx").square_kernel.src
+    assert tirx_triton.to_triton(cube, "sm_90a", style="ptx").cube.src.count("mul.") == 2

@@ -64,7 +64,8 @@ class Artifact:
                 block=list(binary.block or ()),
                 cluster=list(binary.cluster or ()),
                 static_shared_bytes=binary.resources.static_shared_bytes,
-                max_shared_bytes=Arch.named(binary.arch).shared_bytes,
+                # apache-tvm's functions cannot ask for an oversized launch, so the GPU decides.
+                max_shared_bytes=Arch.named(binary.arch).most_shared_bytes,
             )
             for name, binary in self.launchable.items()
         ]
