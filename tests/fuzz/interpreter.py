@@ -288,6 +288,26 @@ class _Threads:
         source = self.numbers + np.where((source >= 0) & (source < width), source - lane, 0)
         return Value(*(np.broadcast_to(array, source.shape)[source] for array in value))
 
+    def warp_sum(self, value, width):
+        while width := width // 2:
+            other = self.shuffle("gpu_warp_shuffle_xor", value, width, _WARP)
+            value = reference.operate(self.rules, np.add, value, other)
+        return value
+
+    def block_sum(self, value, warps):
+        """Its scratch space is left out, so nothing else may read that."""
+        self.synchronise()
+        value = self.warp_sum(value, _WARP)
+        first = self.numbers - self.numbers % self.block_size
+        level = [
+            Value(*(np.broadcast_to(array, first.shape)[first + _WARP * warp] for array in value))
+            for warp in range(warps)
+        ]
+        while half := len(level) // 2:
+            pairs = zip(level[:half], level[half:], strict=True)
+            level = [reference.operate(self.rules, np.add, *pair) for pair in pairs]
+        return level[0]
+
     def vote(self, condition, count, combine, dtype):
         self.require_together(count)
         votes = np.broadcast_to(self.known(condition), self.active.shape).reshape(-1, count)
@@ -421,6 +441,10 @@ class _Threads:
                 return self.update(name, *args)
             case _, _, value, number, width, _ if name in _SHUFFLES:
                 return self.shuffle(name, self.value(value), self.known(number), width.value)
+            case "warp_reduce", value, ast.Constant(value="sum"), width:
+                return self.warp_sum(self.value(value), width.value)
+            case "cta_reduce", value, ast.Constant(value="sum"), warps, _:
+                return self.block_sum(self.value(value), warps.value)
             case "ballot_sync", _, condition:
                 weights = 1 << np.arange(_WARP)
                 return self.vote(condition, _WARP, lambda votes: votes @ weights, "uint32")

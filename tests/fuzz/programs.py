@@ -7,13 +7,23 @@ from typing import NamedTuple
 import numpy as np
 
 from fuzz import interpreter
+from fuzz.any_size import AnySize
 from fuzz.cooperative import Cooperative
 from fuzz.plain import Plain
+from fuzz.reductions import Reductions
 from fuzz.reference import Unspecified
 from fuzz.rows import Rows
 
-FAMILIES = {"cooperative": Cooperative, "plain": Plain, "rows": Rows}
+FAMILIES = {
+    "any_size": AnySize,
+    "cooperative": Cooperative,
+    "plain": Plain,
+    "reductions": Reductions,
+    "rows": Rows,
+}
 _MIXTURE = ["rows", *["cooperative", "plain", "cooperative"] * 13]  # the dearer, the rarer
+_MIXTURE[7::12] = ["reductions"] * 3
+_MIXTURE[10::12] = ["any_size"] * 3
 _ATTEMPTS = 4
 _FACTS = {"overlap", "assumption before a collective"}  # that some call breaks
 

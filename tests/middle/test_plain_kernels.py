@@ -8,7 +8,8 @@ from benchmarks.plain import kernels, problems
 
 SMALL = {8: 2, 32: 3, 56: 8, 64: 8, 128: 16, 256: 3, 1024: 40, 2048: 3, 3072: 24, 3136: 24}
 SMALL |= {4096: 272, 8192: 24, 16384: 8, 32000: 8, 65536: 40}
-NEVER_COARSENED = {"add_eight", "row_norm", "gemv", "tiled_gemm"}
+NEVER_COARSENED = {"add_eight", "gemv", "tiled_gemm"}
+WITH_A_TAIL = {"silu_mul", "axpy", "bias_add"}
 
 
 @pytest.mark.parametrize("name", problems.PROBLEMS)
@@ -27,4 +28,4 @@ def test_every_variant_gives_the_general_kernels_bits(name):
         divides = {op for op in harness.instructions(stages["ptx"]) if op[:5] in ("div.s", "rem.s")}
         assert not divides
     assert kinds[0] == ("specialised" if name in NEVER_COARSENED else "coarsened")
-    assert kinds[1] != "coarsened"
+    assert (kinds[1] == "coarsened") == (name in WITH_A_TAIL)

@@ -29,8 +29,8 @@ def scale(
     [
         (slice(0, 200), "coarsened"),
         (slice(4, 204), "coarsened"),
-        (slice(0, 201), "general"),
-        (slice(0, 202), "general"),
+        (slice(0, 201), "coarsened"),
+        (slice(0, 202), "coarsened"),
         (slice(1, 201), "general"),
         (slice(2, 202), "general"),
         (slice(0, 400, 2), "general"),
@@ -352,10 +352,10 @@ def test_a_long_chain_of_arithmetic_on_an_argument_compiles():
 def communicates(x: T.Tensor((n,), F32), out: T.Tensor((n,), F32)):
     T.device_entry(launch=threads(n))
     i = position()
-    out[i] = T.cuda.warp_reduce(x[i], "sum", 32)  # communicates
+    out[i] = T.popcount(T.cuda.ballot_sync(T.uint32(0xFFFFFFFF), x[i] > 0.0))  # communicates
 
 
-def test_threads_that_communicate_are_not_coarsened_and_the_remarks_say_where():
+def test_threads_that_vote_are_not_coarsened_and_the_remarks_say_where():
     x, out = torch.ones(64), torch.zeros(64)
     remarks = run(communicates, x, out)["remarks"]
     assert (

@@ -9,6 +9,7 @@ from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.errors import CompileError
 from tirx_triton.ir import ops
+from tirx_triton.ir.arch import MOST_THREADS
 from tirx_triton.ir.types import TENSOR_MAP
 
 SHARED_FIELD = "dynamic_smem_bytes"
@@ -34,6 +35,17 @@ class Site:
         if isinstance(x, ir.Const) and isinstance(y, ir.Const) and isinstance(z, ir.Const):
             return (x.value, y.value, z.value) if min(x.value, y.value, z.value) > 0 else None
         return None
+
+    def widest_block(self) -> int | None:
+        """The constant in a block such as `min(n, 1024)`, which all large problems get."""
+        x, *others = (self.origin(self.node.fields[f"block.{axis}"]) for axis in "xyz")
+        while isinstance(x, ir.Call) and x.op == "cast":
+            x = self.origin(x.args[0])
+        if not all(isinstance(each, ir.Const) and each.value == 1 for each in others):
+            return None
+        operands = map(self.origin, x.args) if isinstance(x, ir.Call) and x.op == "min" else ()
+        limits = [each.value for each in operands if isinstance(each, ir.Const)]
+        return limits[0] if limits and 0 < limits[0] <= MOST_THREADS else None
 
     def alignment(self, index: int) -> int:
         origin = self.origin(self.node.args[index])

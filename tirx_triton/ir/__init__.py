@@ -1,5 +1,6 @@
 """Our IR: a TIRx program after TIRx's own passes, and the tools that every pass needs."""
 
+from tirx_triton.ir.nodes import BLOCK_WIDTH as BLOCK_WIDTH
 from tirx_triton.ir.nodes import GRID as GRID
 from tirx_triton.ir.nodes import Allocate as Allocate
 from tirx_triton.ir.nodes import Apart as Apart

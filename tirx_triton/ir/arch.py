@@ -9,6 +9,7 @@ from tirx_triton.errors import CompileError
 
 WARP = 32
 MOST_THREADS = 1024  # in a block
+REGISTERS_PER_SM = 2**16
 LARGEST_BLOCK = (1024, 1024, 64)
 LARGEST_GRID = (2**31 - 1, 2**16 - 1, 2**16 - 1)
 MOST_CLUSTER_BLOCKS = 16

@@ -290,6 +290,7 @@ class Kernel(Function):
 
 # In what a variant asks of the host, these stand for the grid that the user gave.
 GRID = tuple(Var(INT64, f"grid.{axis}") for axis in "xyz")
+BLOCK_WIDTH = Var(INT64, "block.x")  # and this for the block's extent along x
 
 
 class Apart(NamedTuple):
@@ -314,6 +315,7 @@ class Variant:
     widths: tuple[int, int] = (1, 1)  # the grid's x and y are divided by these, rounding up
     least_blocks: int = 0  # in the user's grid
     most_blocks: tuple[int | None, int | None] = (None, None)  # along its x and y
+    merges_blocks: bool = False  # a thread stands for one in each block, and not for neighbours
 
 
 @dataclass(slots=True, eq=False)

@@ -101,6 +101,22 @@ _SYMBOLS = {
     "__hfma": "fma",
 }
 COMPARISONS = frozenset("eq ne lt le gt ge".split())
+# Op -> the mode of `shfl.sync`. The operands are a mask, a value, a lane and perhaps a width.
+SHUFFLES = {
+    "cuda.__shfl_sync": "idx",
+    "cuda.__shfl_up_sync": "up",
+    "cuda.__shfl_down_sync": "down",
+    "cuda.__shfl_xor_sync": "bfly",
+    "gpu_warp_shuffle": "idx",
+    "gpu_warp_shuffle_up": "up",
+    "gpu_warp_shuffle_down": "down",
+    "gpu_warp_shuffle_xor": "bfly",
+}
+# What a built-in reduction may be told to do -> its op, which ignores NaN as CUDA's max and min do.
+REDUCTIONS = {"sum": "add", "max": "maxnum", "min": "minnum"}
+BARRIERS = ("cuda.cta_sync", "cuda.warp_sync")
+# Those that one thread can carry out for several, in optimiser/collectives.py.
+COLLECTIVES = frozenset({*SHUFFLES, *BARRIERS, "cuda.warp_reduce", "cuda.cta_reduce"})
 EXTERNS = ("call_extern", "call_pure_extern")  # their first argument names the function
 
 _E, _A, _D = Effect, Addresses, Depends
@@ -191,10 +207,8 @@ _GROUPS = [
     ),
     (
         _action(_E.EXCHANGES),
-        "cuda.__shfl_sync cuda.__shfl_up_sync cuda.__shfl_down_sync cuda.__shfl_xor_sync "
-        "gpu_warp_shuffle gpu_warp_shuffle_up gpu_warp_shuffle_down gpu_warp_shuffle_xor "
-        "cuda.elect_sync cuda.any_sync cuda.ballot_sync cuda.reduce_add_sync_u32 "
-        "cuda.reduce_min_sync_u32 cuda.warp_reduce",
+        f"{' '.join(SHUFFLES)} cuda.elect_sync cuda.any_sync cuda.ballot_sync "
+        "cuda.reduce_add_sync_u32 cuda.reduce_min_sync_u32 cuda.warp_reduce",
     ),
     (_action(_E.EXCHANGES, depends=_D.ACTIVE_LANES), "cuda.__activemask gpu_warp_activemask"),
     (_action(_COLLECTIVE, depends=_D.BLOCK), "cuda.cta_reduce"),

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from tirx_triton import ir
 from tirx_triton.errors import CompileError
+from tirx_triton.ir.ops import REDUCTIONS, SHUFFLES
 from tirx_triton.ir.types import BOOL, FLOAT32, HANDLE, INT32, UINT32, Type
-from tirx_triton.lowering import arithmetic, storage
+from tirx_triton.lowering import arithmetic, rounded, storage
 from tirx_triton.lowering.casts import convert
 from tirx_triton.lowering.context import Context, constant, register_type, rule
 from tirx_triton.lowering.debugging import fail
@@ -20,22 +21,7 @@ _BARRIERS = {
     "cuda.warp_sync": "bar.warp.sync -1;",
     "cuda.thread_fence": "membar.gl;",
 }
-_SHUFFLES = {
-    "cuda.__shfl_sync": "idx",
-    "cuda.__shfl_up_sync": "up",
-    "cuda.__shfl_down_sync": "down",
-    "cuda.__shfl_xor_sync": "bfly",
-    "gpu_warp_shuffle": "idx",
-    "gpu_warp_shuffle_up": "up",
-    "gpu_warp_shuffle_down": "down",
-    "gpu_warp_shuffle_xor": "bfly",
-}
-# Reduction -> its operator, which ignores NaN as CUDA's max and min do, and its identity.
-_REDUCTIONS = {
-    "sum": ("add", 0.0),
-    "max": ("maxnum", -float("inf")),
-    "min": ("minnum", float("inf")),
-}
+_IDENTITIES = {"add": 0.0, "maxnum": -float("inf"), "minnum": float("inf")}
 # How long mbarrier.try_wait may suspend the thread, in nanoseconds: stock's figure.
 _SUSPEND_HINT = 10_000_000
 
@@ -151,11 +137,11 @@ def shuffle(
     return storage.from_words(b, b.lanewise(exchange, words), type)
 
 
-@rule(*_SHUFFLES)
+@rule(*SHUFFLES)
 def _shuffle(ctx: Context, call: ir.Call) -> Value:
     types = (UINT32, call.type, INT32, INT32, INT32)[: len(call.args)]
     mask, value, lane, width, *_ = (*ctx.args(call, *types), ctx.b.i32(32))
-    return shuffle(ctx, _SHUFFLES[call.op], mask, value, call.type, lane, width)
+    return shuffle(ctx, SHUFFLES[call.op], mask, value, call.type, lane, width)
 
 
 @rule("cuda.__activemask", "gpu_warp_activemask")
@@ -192,25 +178,28 @@ def _redux(ctx: Context, call: ir.Call) -> Value:
 def _reduction(call: ir.Call, lowest: int) -> tuple[str, float, int]:
     """The operator, identity and size of a warp_reduce or cta_reduce."""
     name, size = (constant(arg, f"an option of T.{call.op}") for arg in call.args[1:3])
-    if name not in _REDUCTIONS:
-        raise CompileError(f"T.{call.op} reduces by {', '.join(_REDUCTIONS)}, not by {name!r}")
+    if name not in REDUCTIONS:
+        raise CompileError(f"T.{call.op} reduces by {', '.join(REDUCTIONS)}, not by {name!r}")
     if not lowest <= size <= 32 or size & (size - 1):
         raise CompileError(f"T.{call.op} needs a power of two from {lowest} to 32, not {size}")
-    return *_REDUCTIONS[name], size
+    return REDUCTIONS[name], _IDENTITIES[REDUCTIONS[name]], size
 
 
-def _butterfly(ctx: Context, op: str, type: Type, value: Value, width: int) -> Value:
-    b = ctx.b
+def _butterfly(ctx: Context, call: ir.Call, op: str, value: Value, width: int) -> Value:
+    b, type = ctx.b, call.type
     while width := width // 2:
         other = shuffle(ctx, "bfly", b.i32(_ALL_LANES), value, type, b.i32(width), b.i32(32))
-        value = arithmetic.binary(ctx, op, type, value, other)
+        if call.attrs.get("rounded"):
+            value = rounded.operation(ctx, op, type, value, other)
+        else:
+            value = arithmetic.binary(ctx, op, type, value, other)
     return value
 
 
 @rule("cuda.warp_reduce")
 def _warp_reduce(ctx: Context, call: ir.Call) -> Value:
     op, _, width = _reduction(call, 2)
-    return _butterfly(ctx, op, call.type, ctx.expr_as(call.args[0], call.type), width)
+    return _butterfly(ctx, call, op, ctx.expr_as(call.args[0], call.type), width)
 
 
 def _identity(type: Type, number: float) -> ir.Const:
@@ -224,7 +213,7 @@ def _block_reduce(ctx: Context, call: ir.Call) -> Value:
     b, type = ctx.b, call.type
     op, identity, warps = _reduction(call, 1)
     held, size = register_type(type), type.bits // 8
-    partial = _butterfly(ctx, op, type, ctx.expr_as(call.args[0], type), 32)
+    partial = _butterfly(ctx, call, op, ctx.expr_as(call.args[0], type), 32)
     scratch, rank = ctx.expr_as(call.args[3], HANDLE), thread_rank(ctx)
     warp, lane = b.with_number("lshr", rank, 5), b.with_number("and", rank, 31)
     first_lane = b.compare("eq", lane, b.i32(0))
@@ -239,7 +228,7 @@ def _block_reduce(ctx: Context, call: ir.Call) -> Value:
             lambda: ctx.expr(_identity(type, identity)),
         )
         # Lanes past the last warp hold the identity, so steps that only reach them change nothing.
-        total = _butterfly(ctx, op, type, partial, warps)
+        total = _butterfly(ctx, call, op, partial, warps)
         with b.when(first_lane):
             b.store(total, scratch, size)
     block_barrier(ctx)

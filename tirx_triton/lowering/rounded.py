@@ -4,34 +4,28 @@ from __future__ import annotations
 
 from tirx_triton import ir
 from tirx_triton.ir.ops import COMPARISONS
-from tirx_triton.ir.types import FLOAT32
+from tirx_triton.ir.types import FLOAT32, Type
 from tirx_triton.lowering import arithmetic
 from tirx_triton.lowering.context import Context, rule
 from tirx_triton.ttgir import Value
 from tirx_triton.ttgir import types as t
 
 
-def _instruction(ctx: Context, opcode: str, call: ir.Call) -> Value:
-    values = [ctx.expr_as(arg, call.type) for arg in call.args]
-    if call.type.bits == 16:
+def operation(ctx: Context, op: str, type: Type, *values: Value) -> Value:
+    if type.bits == 16 and len(values) == 2:
+        return arithmetic.half_binary(ctx, op, type, *values, rounded=True)
+    opcode = op if op == "neg" else f"{op}.rn"
+    if type.bits == 16:
         return arithmetic.half_instruction(ctx, opcode, *values)
-    if call.type.scalar is FLOAT32:
+    if type.scalar is FLOAT32:
         return arithmetic.float32_instruction(ctx, opcode, *values)
     return ctx.b.each_lane(f"{opcode}.f64", t.F64, *values)
 
 
-@rule("rounded.add", "rounded.sub", "rounded.mul", "rounded.fma")
+@rule("rounded.add", "rounded.sub", "rounded.mul", "rounded.fma", "rounded.neg")
 def _rounded(ctx: Context, call: ir.Call) -> Value:
-    op = call.op.removeprefix("rounded.")
-    if call.type.bits == 16 and op != "fma":
-        a, b = ctx.args(call, call.type, call.type)
-        return arithmetic.half_binary(ctx, op, call.type, a, b, rounded=True)
-    return _instruction(ctx, f"{op}.rn", call)
-
-
-@rule("rounded.neg")
-def _negated(ctx: Context, call: ir.Call) -> Value:
-    return _instruction(ctx, "neg", call)
+    values = [ctx.expr_as(arg, call.type) for arg in call.args]
+    return operation(ctx, call.op.removeprefix("rounded."), call.type, *values)
 
 
 @rule(*(f"rounded.{op}" for op in COMPARISONS))

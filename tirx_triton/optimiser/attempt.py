@@ -11,8 +11,9 @@ from tirx_triton import ir
 from tirx_triton.optimiser import steps
 from tirx_triton.optimiser.facts import Facts, Requests
 from tirx_triton.optimiser.interpreter import Interpreter
+from tirx_triton.optimiser.merging import unpacked_at_each_use
 from tirx_triton.optimiser.schedule import Scheduler
-from tirx_triton.optimiser.steps import Access, Fixed, Promised, Write
+from tirx_triton.optimiser.steps import Access, Fixed, Promised, Read, Write
 
 
 class Cost(NamedTuple):
@@ -31,13 +32,19 @@ class Attempt:
         ir.replace_statements(self.steps, self._if_read)
         steps.prune(self.steps, set())
         before = self._cost()
-        scheduler = Scheduler(interpreter.memory.overlaps.keeps_order)
+        scheduler = Scheduler(interpreter.memory.overlaps)
         scheduler.schedule(self.steps)
         self._live: set[ir.Var] = set()
         steps.prune(self.steps, self._live)
         self.cost = self._cost()
         self.most_blocks = interpreter.grid.most_blocks()
         self.unrolled = interpreter.loops.unrolled
+        self.block_size = math.prod(kernel.block or ())
+        self.held = interpreter.memory.held
+        self.is_bounded_by_host = interpreter.loops.is_bounded_by_host
+        loops = [s for s in ir.statements(self.steps) if isinstance(s, ir.For | ir.While)]
+        self.has_loops = bool(loops)
+        self.loads_in_loops = any(isinstance(s, Read) for s in ir.statements([*loops]))
         by_host = interpreter.operations.division.by_host
         self.divisions = [s.loc for s in ir.statements(self.steps) if steps.result_of(s) in by_host]
         self.gains = bool(self.unrolled or self.divisions or scheduler.lifted or self.cost < before)
@@ -61,6 +68,19 @@ class Attempt:
         found = self._weighed(self.steps, 1 / math.prod(self.facts.widths))
         return [(step, weight) for step, weight in found if isinstance(step, Access) and weight]
 
+    @property
+    def first_loads(self) -> int:
+        """How many a thread starts before it does anything else, but for testing its guards."""
+        block = self.steps
+        while True:
+            count = next(
+                (n for n, s in enumerate(block) if not isinstance(s, ir.Bind | Read)), len(block)
+            )
+            loads, rest = sum(isinstance(step, Read) for step in block[:count]), block[count:]
+            if loads or not rest or not isinstance(rest[0], ir.If):
+                return loads
+            block = rest[0].then
+
     def _cost(self) -> Cost:
         everything = self._weighed(self.steps, 1 / math.prod(self.facts.widths))
         total = sum(
@@ -80,6 +100,8 @@ class Attempt:
 
     def _leaves_work_to_llvm(self) -> bool:
         """Whether there are accesses that `noalias` might move, and the scheduler has not."""
+        if self.facts.cooperates:  # a held row relies on the promise
+            return True
         return self._interpreter.loops.any_as_written or any(
             isinstance(step, Fixed) and step.barrier for step in ir.statements(self.steps)
         )
@@ -94,11 +116,12 @@ class Attempt:
         arguments = {
             param: value
             for param, value in interpreter.requests.arguments.items()
-            if param in self._live or param in interpreter.grid.parameters
+            if param in self._live or param in interpreter.grid.parameters.values()
         }
         unaliased = self.facts.unaliased if self._leaves_work_to_llvm() else ()
         relied_on = interpreter.memory.overlaps.relied_on(apart)
         allocations = [a for a in interpreter.memory.allocations if a.tensor in self._live]
         ir.replace_statements(self.steps, steps.finished)
-        kernel = replace(self._kernel, body=[*allocations, *self.steps], unaliased=unaliased)
+        body = unpacked_at_each_use(self.steps) if self.held else self.steps
+        kernel = replace(self._kernel, body=[*allocations, *body], unaliased=unaliased)
         return kernel, replace(interpreter.requests, arguments=arguments, apart=relied_on)

@@ -51,6 +51,7 @@ def _choice(site: Site, program: ir.Program) -> ir.Block:
     general = replace(node, args=tuple(map(once, node.args)), fields=fields)
     grid = [fields[f"grid.{axis}"] for axis in "xyz"]
     values = dict(zip((*kernel.params, *ir.GRID), (*general.args, *grid), strict=True))
+    values[ir.BLOCK_WIDTH] = fields["block.x"]
     values = {name: _as(value, name) for name, value in values.items()}
     result: ir.Block = [general]
     for number, variant in reversed(list(enumerate(kernel.variants, 1))):

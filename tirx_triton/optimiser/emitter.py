@@ -40,6 +40,8 @@ class Emitter:
         self._negations: dict[ir.Expr, ir.Expr] = {}
         self._conjuncts: dict[ir.Expr, tuple[ir.Expr, ...]] = {}
         self._guarded: dict[ir.Stmt, Region] = {}  # the branches that have one arm
+        self._definitions: dict[ir.Expr, ir.Expr] = {}
+        self._in_every_block: dict[ir.Expr, bool] = {}
         self.false, self.true = self.constant(BOOL, 0), self.constant(BOOL, 1)
 
     def constant(self, type: Type, value: Any) -> ir.Const:
@@ -54,10 +56,10 @@ class Emitter:
         step.loc = self.loc
         (scope or self.scopes[-1]).steps.append(step)
 
-    def variable(self, type: Type, name: str = "v") -> ir.Var:
-        """A variable that the caller defines in the current scope."""
+    def variable(self, type: Type, name: str = "v", scope: Region | None = None) -> ir.Var:
+        """A variable that the caller defines in `scope`, by default the current one."""
         var = ir.Var(type, name)
-        self._homes[var] = self.scopes[-1]
+        self._homes[var] = scope or self.scopes[-1]
         return var
 
     def fixed(self, value: ir.Expr, *, barrier: bool) -> ir.Var:
@@ -76,8 +78,22 @@ class Emitter:
         self._homes[value] = self.home_of(parts)
 
     def define(self, var: ir.Var, value: ir.Expr, scope: Region) -> None:
-        self._homes[var] = scope
+        self._homes[var], self._definitions[var] = scope, value
         self.emit(ir.Bind(var, value), scope)
+
+    def is_same_in_every_block(self, value: ir.Expr) -> bool:
+        if value not in self._in_every_block:
+            match value:
+                case ir.Call():
+                    same = value.op != "cuda.block_idx" and all(
+                        map(self.is_same_in_every_block, value.args)
+                    )
+                case _ if value in self._definitions:
+                    same = self.is_same_in_every_block(self._definitions[value])
+                case _:  # a constant or a parameter has no home
+                    same = not isinstance(value, ir.Load) and value not in self._homes
+            self._in_every_block[value] = same
+        return self._in_every_block[value]
 
     def compute(
         self, op: str, type: Type, args: Sequence[ir.Expr], attrs: Mapping[str, Any] | None = None

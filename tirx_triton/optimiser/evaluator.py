@@ -34,6 +34,7 @@ class Thread:
 Threads = Sequence[Thread]
 _Arm = Callable[[Threads], None]
 RunBlock = Callable[[ir.Block, Threads], None]
+_Collective = Callable[[ir.Call, list[tuple[ir.Expr, ...]], Threads], list[ir.Expr]]
 _Known = dict[ir.Expr, list[ir.Expr]]  # the parts of one statement that have been evaluated
 
 
@@ -53,6 +54,8 @@ class Evaluator:
         self._harmless: dict[ir.Expr, bool] = {}
         # The call that is a statement. It may have a type and yet no value, as a barrier has.
         self.discarded: ir.Expr | None = None
+        # What carries out a shuffle, a barrier or a reduction, if several threads are one.
+        self.collective: _Collective | None = None
 
     def bind(self, var: ir.Var, values: list[ir.Expr], threads: Threads) -> None:
         for thread, value in zip(threads, values, strict=True):
@@ -142,10 +145,14 @@ class Evaluator:
                 return [self._apply("cast", node.type, [t.indices[node.op, axis]]) for t in threads]
             case ir.Call(op="address_of", args=[ir.Load() as element]):
                 indices = self.values(element.index, threads, known=known)
-                return [
-                    self._address(node, element, *pair)
-                    for pair in zip(threads, indices, strict=True)
+                places = [
+                    (self.tensor(element.tensor, t), i)
+                    for t, i in zip(threads, indices, strict=True)
                 ]
+                found = {
+                    each: self._address(node, element, *each) for each in dict.fromkeys(places)
+                }
+                return [found[each] for each in places]
             case ir.Call() if node.op.startswith("assume"):
                 return [self.emitter.true] * len(threads)
             case ir.Call() if ops.of_call(node).lazy and node.args[0].type.lanes == 1:
@@ -153,10 +160,14 @@ class Evaluator:
                     return self._conditional(node, threads, known)
         assert isinstance(node, ir.Call)
         columns = [self.values(arg, threads, known=known) for arg in node.args]
-        rows = list(zip(*columns, strict=True)) if columns else [()] * len(threads)
+        rows: list[tuple[ir.Expr, ...]] = (
+            list(zip(*columns, strict=True)) if columns else [()] * len(threads)
+        )
+        if self.collective and node.op in ops.COLLECTIVES:
+            return self.collective(node, rows, threads)
         if ops.of_call(node).effects or node.type is VOID:
             wanted = node.type is not VOID and node is not self.discarded
-            return [self._act(replace(node, args=row), wanted) for row in rows]
+            return [self.act(replace(node, args=row), value_wanted=wanted) for row in rows]
         results = {
             row: self._apply(node.op, node.type, list(row), node) for row in dict.fromkeys(rows)
         }
@@ -174,20 +185,21 @@ class Evaluator:
                 self.memory.overlaps.derive(result, args[0], moved=moved)
         return result
 
-    def _address(self, node: ir.Call, element: ir.Load, thread: Thread, index: ir.Expr) -> ir.Expr:
-        tensor = self.tensor(element.tensor, thread)
+    def _address(
+        self, node: ir.Call, element: ir.Load, tensor: ir.Tensor, index: ir.Expr
+    ) -> ir.Expr:
         value = replace(node, args=(ir.Load(element.type, tensor, index),))
         var = ir.Var(node.type, tensor.name)
         self.emitter.define(var, value, self.emitter.home_of([tensor, index]))
         self.memory.overlaps.derive(var, tensor, moved=True)
         return var
 
-    def _act(self, call: ir.Call, value_wanted: bool) -> ir.Expr:
+    def act(self, call: ir.Call, *, value_wanted: bool) -> ir.Expr:
         self.memory.forget()
-        if value_wanted:
-            return self.emitter.fixed(call, barrier=True)
-        self.emitter.emit(Fixed(ir.Evaluate(call), barrier=True))
-        return self.emitter.false
+        var = self.emitter.variable(call.type) if value_wanted else None
+        statement = ir.Bind(var, call) if var else ir.Evaluate(call)
+        self.emitter.emit(Fixed(statement, barrier=True, is_atomic=ops.of_call(call).is_atomic))
+        return var or self.emitter.false
 
     def _is_harmless(self, node: ir.Expr) -> bool:
         """Whether it is cheap and safe to evaluate where its value is not wanted."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 
 from tirx_triton import ir
 from tirx_triton.ir.arch import LARGEST_BLOCK, LARGEST_GRID
@@ -25,20 +26,27 @@ class Grid:
         self._block, self._facts = kernel.block, facts
         self._operations, self._integers, self._emitter = operations, integers, integers.emitter
         self._scales: list[int] = []
-        self.parameters: list[ir.Var] = []  # the user's grid, along the coarsened axes
+        self.parameters: dict[int, ir.Var] = {}  # the user's grid, along the coarsened axes
 
     def most_blocks(self) -> int:
         """How many blocks along x keep the offsets that were computed within 32 bits."""
         scale = max([1, *(times for times in self._scales if times <= _LARGEST_SCALE)])
         return (2**31 >> (scale - 1).bit_length()) - 1
 
-    def threads(self) -> list[tuple[Indices, ir.Expr]]:
-        """The indices of each of the user's threads, and whether the user's grid has it."""
+    def threads(self, among: ir.Expr | None = None) -> list[tuple[Indices, ir.Expr]]:
+        """The indices of each of the user's threads, and whether the user's grid has it.
+
+        `among` picks one of the neighbours along x at run time.
+        """
         widths = (*self._facts.widths, 1)
+        lanes: list[Sequence[ir.Expr]] = [
+            [self._integers.constant(INT32, n) for n in range(width)] for width in widths
+        ]
+        lanes[0] = [among] if among else lanes[0]
         ranks = [self._rank(axis) for axis in range(3)]
         if min(self._facts.widths) > 1:
             ranks[:2] = self._in_square_warps(*ranks[:2])
-        axes = [self._along(axis, widths[axis], ranks[axis]) for axis in range(3)]
+        axes = [self._along(axis, widths[axis], ranks[axis], lanes[axis]) for axis in range(3)]
         return [
             (x[0] | y[0] | z[0], self._emitter.all_of([x[1], y[1]]))
             for z, y, x in itertools.product(*reversed(axes))
@@ -73,7 +81,9 @@ class Grid:
         lane_y, lane_x = self._divided(lane, 8)
         return add(lane_x, warp_x, 8), add(lane_y, warp_y, 4)
 
-    def _along(self, axis: int, width: int, rank: ir.Expr) -> list[tuple[Indices, ir.Expr]]:
+    def _along(
+        self, axis: int, width: int, rank: ir.Expr, lanes: Sequence[ir.Expr]
+    ) -> list[tuple[Indices, ir.Expr]]:
         integers, name = self._integers, "xyz"[axis]
         most = self._facts.most_blocks if axis == 0 else LARGEST_GRID[axis]
         on_host = ir.Call(INT32, "cast", (ir.GRID[axis],))
@@ -83,9 +93,8 @@ class Grid:
         if width == 1:
             count = self._register("cuda.grid_dim", axis, 1, most, on_host)
         else:
-            count = integers.describe(ir.Var(INT32, f"grid_{name}"), 1, (1, most), on_host)
-            integers.requests.arguments[count] = on_host
-            self.parameters.append(count)
+            count = self.parameters.setdefault(axis, ir.Var(INT32, f"grid_{name}"))
+            integers.requests.arguments[integers.describe(count, 1, (1, most), on_host)] = on_host
         common: Indices = {("cuda.grid_dim", name): count}
         if self._block:
             common["cuda.block_dim", name] = integers.constant(INT32, self._block[axis])
@@ -95,11 +104,12 @@ class Grid:
 
         if width == 1:
             return [(indices(block, rank), self._emitter.true)]
-        assert self._block is not None
         found = []
-        for lane in range(width):
-            position = integers.shifted(integers.scaled(rank, width), lane)
-            among, thread = self._divided(position, self._block[axis])
+        for lane in lanes:
+            among, thread = lane, rank
+            if not self._facts.merges_blocks:
+                assert self._block is not None
+                among, thread = self._divided(integers.add(lane, rank, width), self._block[axis])
             index = integers.add(among, block, width)
             found.append((indices(index, thread), integers.less(index, count)))
         return found

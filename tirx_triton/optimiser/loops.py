@@ -10,9 +10,10 @@ from tirx_triton import ir
 from tirx_triton.analysis.definitions import Definitions
 from tirx_triton.analysis.effects import effects_of
 from tirx_triton.errors import Location
+from tirx_triton.ir import ops
 from tirx_triton.ir.types import BOOL, INT32
 from tirx_triton.optimiser.evaluator import Evaluator, RunBlock, Thread, Threads
-from tirx_triton.optimiser.facts import Facts, Unsupported
+from tirx_triton.optimiser.facts import Facts, TooManyIterations, Unsupported
 from tirx_triton.optimiser.normalise import local_scalar
 from tirx_triton.optimiser.steps import Fixed
 from tirx_triton.optimiser.sums import TYPES
@@ -39,6 +40,11 @@ def _accesses(block: ir.Block, kinds: tuple[type[ir.Load | ir.Store], ...]) -> i
     return count
 
 
+def _calls(body: ir.Block) -> list[ir.Call]:
+    """Those with effects."""
+    return [n for n in ir.walk(body) if isinstance(n, ir.Call) and ops.of_call(n).effects]
+
+
 def _leaves_early(body: ir.Block) -> bool:
     return any(
         isinstance(node, ir.Break | ir.Continue)
@@ -55,9 +61,13 @@ def _indexes_registers(node: ir.For) -> bool:
 
 
 class Loops:
-    def __init__(self, evaluator: Evaluator, block: RunBlock, facts: Facts) -> None:
+    def __init__(
+        self, evaluator: Evaluator, block: RunBlock, kernel: ir.Kernel, facts: Facts
+    ) -> None:
+        self._origin = Definitions(ir.statements(kernel.body)).origin
         self._evaluator, self._block, self._small_grid = evaluator, block, facts.small_grid
-        self._together = facts.is_coarsened
+        self._together, self._facts = facts.is_coarsened, facts
+        self.is_bounded_by_host = False
         self._emitter, self._integers = evaluator.emitter, evaluator.integers
         self._copies = 1  # of the statement at hand, through the unrolling of the loops around it
         self._first = self._integers.constant(INT32, 0)  # the index of a scalar
@@ -78,13 +88,18 @@ class Loops:
         if effects_of(body):
             memory.forget()
 
+    def _refusal(self, why: str) -> Unsupported:
+        line = f" at line {self._emitter.loc.line}" if self._emitter.loc else ""
+        return Unsupported(f"neighbouring threads cannot share the loop{line}: {why}")
+
     def _require_one(self, groups: Sequence[object], why: str) -> None:
         if len(groups) > 1:
-            line = f" at line {self._emitter.loc.line}" if self._emitter.loc else ""
-            raise Unsupported(f"neighbouring threads cannot share the loop{line}: {why}")
+            raise self._refusal(why)
 
     def open_ended(self, node: ir.While, threads: Threads) -> None:
         evaluator, emitter = self._evaluator, self._emitter
+        if self._facts.cooperates and len(threads) > 1 and self._follow(node, threads):
+            return
         self._require_one(threads, "its iterations are not counted")
         self.any_as_written = True
         self._forget_writes([node], threads)
@@ -95,6 +110,16 @@ class Loops:
         emitter.loc = node.loc
         emitter.emit(loop := ir.While(emitter.true, body.steps))
         self.weights[loop] = _USUAL_ITERATIONS
+
+    def _follow(self, node: ir.While, threads: Threads) -> bool:
+        """Write out a loop whose test is always a constant, as when a shuffle's distance halves."""
+        emitter = self._emitter
+        for _ in range(0 if _leaves_early(node.body) else _MOST_UNROLLED_ACCESSES):
+            tests = set(self._evaluator.values(node.condition, threads, BOOL))
+            if tests != {emitter.true}:
+                return tests == {emitter.false}
+            self._block(node.body, threads)
+        return False
 
     def counted(self, node: ir.For, threads: Threads) -> None:
         evaluator, type = self._evaluator, node.var.type
@@ -111,15 +136,45 @@ class Loops:
             self._require_one(threads, "each may leave it at another time")
         elif self._unroll_wholly(node, ranges):
             return
+        elif self._facts.cooperates and len(threads) > 1 and not _calls(node.body):
+            self._write_out(node, ranges)
+            return
         shared: defaultdict[_Range, dict[Thread, int]] = defaultdict(dict)
         for thread, each in ranges.items():
             common, rest = self._common(each) if len(set(ranges.values())) > 1 else (each, 0)
             shared[common][thread] = rest
         self._require_one(list(shared), "they take different iterations")
-        if self._together and not _accesses(node.body, (ir.Load, ir.Store)):
+        is_alone = self._facts.cooperates and len(threads) == 1
+        if self._together and not is_alone and not _accesses(node.body, (ir.Load, ir.Store)):
             raise Unsupported("a loop only computes, and would gain nothing from fewer threads")
         ((common, rests),) = shared.items()
         self._roll(node, common, rests)
+
+    def _write_out(self, node: ir.For, ranges: dict[Thread, _Range]) -> None:
+        """As many iterations as there can be, each under its guard, for loads to outlive them."""
+        integers, memory, most = self._integers, self._evaluator.memory, self._facts.most_iterations
+        conditions = len(integers.requests.conditions)
+        for each in ranges.values():
+            step = each.step.value if isinstance(each.step, ir.Const) else 0
+            low, high = integers.bounds(each.begin)
+            if memory.holder or node.unroll not in (None, "full") or step <= 0:
+                raise self._refusal("it is nested, has its own unroll, or has no constant step")
+            if low < 0 or high + most * step >= 2**31:
+                raise self._refusal("where it begins is not known")
+            # Neighbours begin a little later, and so need no more iterations than the first.
+            if not integers.require_positive(each.end, low + most * step):
+                why = f"the host cannot tell that it ends within {most} iterations"
+                raise TooManyIterations(*self._refusal(why).args)
+        self.is_bounded_by_host |= len(integers.requests.conditions) > conditions
+        memory.holder, memory.loop = self._emitter.scopes[-1], object()
+        outer, self._copies = self._copies, self._copies * most
+        for iteration in range(most):
+            guards = []
+            for thread, each in ranges.items():
+                thread.values[node.var] = integers.add(each.begin, each.step, iteration)
+                guards.append(integers.less(thread.values[node.var], each.end))
+            self._evaluator.branch(guards, list(ranges), lambda some: self._block(node.body, some))
+        self._copies, memory.holder = outer, None
 
     def _common(self, each: _Range) -> tuple[_Range, int]:
         """A range of the same length that neighbours may share, and the thread's offset in it."""
@@ -144,7 +199,9 @@ class Loops:
 
     def _unroll_wholly(self, node: ir.For, ranges: dict[Thread, _Range]) -> bool:
         iterations, *others = {self._iterations(each) for each in ranges.values()}
-        if others or iterations is None or node.unroll == 1 or effects_of(node.body):
+        if others or iterations is None or node.unroll == 1:
+            return False
+        if effects_of(node.body) and not self._facts.cooperates:
             return False
         accesses = _accesses(node.body, (ir.Load, ir.Store))
         if not (accesses or self._together):
@@ -174,13 +231,26 @@ class Loops:
         if not _accesses(node.body, (ir.Store,)) and self._small_grid:
             wanted = _MOST_LOADS_IN_FLIGHT
         count = min(wanted // loads, self._iterations(each) or wanted) if loads else 0
-        if count < 2 or node.unroll is not None or effects_of(node.body):
+        if count < 2 or node.unroll is not None:
+            return 1
+        if effects_of(node.body) and not self._loads_pass_atomics(node.body):
             return 1
         if _leaves_early(node.body) or _indexes_registers(node):
             return 1
         count = 1 << count.bit_length() - 1
         most = each.step.type.limits[1] // count
         return count if self._integers.require_positive(each.step, most) else 1
+
+    def _loads_pass_atomics(self, body: ir.Block) -> bool:
+        """Whether it has no other effects, and loads only from what nothing writes."""
+        if any(isinstance(node, ir.Assert) for node in ir.statements(body)):
+            return False
+        nodes = list(ir.walk(body))
+        calls = (node for node in nodes if isinstance(node, ir.Call) and node.op == "address_of")
+        loads = {n for n in nodes if isinstance(n, ir.Load)} - {call.args[0] for call in calls}
+        read = {self._origin(n.tensor) for n in loads if n.tensor.scope == "global"}
+        atomics = all(ops.of_call(call).is_atomic for call in _calls(body))
+        return atomics and bool(read) and read <= self._facts.constant
 
     def _roll(self, node: ir.For, whole: _Range, rests: dict[Thread, int]) -> None:
         """Emit the loop, or copies of it that take fewer and fewer iterations at once."""

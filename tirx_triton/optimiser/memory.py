@@ -9,6 +9,7 @@ from dataclasses import replace
 from tirx_triton import ir
 from tirx_triton.ir.arch import WIDEST_ACCESS
 from tirx_triton.ir.types import INT32, Type
+from tirx_triton.optimiser.emitter import Region
 from tirx_triton.optimiser.facts import Facts
 from tirx_triton.optimiser.overlaps import Overlaps
 from tirx_triton.optimiser.steps import Fixed, Place, Read, Write
@@ -32,6 +33,11 @@ class Memory:
         self._registers: set[ir.Tensor] = set()  # local tensors whose address nothing takes
         self.unread: set[ir.Tensor] = set()  # those of them from which no step loads
         self.allocations: list[ir.Allocate] = []
+        self._cooperates = facts.cooperates
+        self.holder: Region | None = None  # around the loop that is being written out
+        self.held: set[str] = set()  # the tensors of which a later loop uses an earlier one's read
+        self._loop_of: dict[Read, object] = {}
+        self.loop: object = None
 
     def allocate(self, source: ir.Tensor, *, exposed: bool) -> ir.Tensor:
         tensor = replace(source)
@@ -60,12 +66,7 @@ class Memory:
     def load(self, type: Type, tensor: ir.Tensor, index: ir.Expr, thread: int) -> ir.Expr:
         emitter = self._emitter
         if place := self._place(tensor, index):
-            key = (tensor, place.position, place.count)
-            read = next((s.reads[key] for s in emitter.scopes if key in s.reads), None)
-            if read is None:
-                read = Read(place, set(), emitter.variable(type, tensor.name))
-                emitter.emit(read)
-                emitter.scopes[-1].reads[key] = read
+            read = self._read(type, place)
             for written in self._outlived.pop(read, ()):
                 self.overlaps.rely_on(read.place, written)
             read.threads.add(thread)
@@ -77,6 +78,30 @@ class Memory:
         value = emitter.fixed(ir.Load(type, tensor, index), barrier=not self._is_on_chip(tensor))
         self._remember(tensor, index, value)
         return value
+
+    def _read(self, type: Type, place: Place) -> Read:
+        """An earlier one that still has the value, or else a new one."""
+        emitter, tensor = self._emitter, place.tensor
+        is_cached = self._cooperates and all(
+            map(emitter.is_same_in_every_block, (tensor, place.index))
+        )
+        home, guards = emitter.scopes[-1], tuple[ir.Expr, ...]()
+        if self.holder and not is_cached and self.overlaps.is_constant(place):
+            # It leaves its iteration's guards and takes them along, for a later loop to find it.
+            around = emitter.scopes[self.holder.depth + 1 :]
+            needs = tuple(part for scope in around for part in scope.holds)
+            known_from = emitter.home_of([tensor, place.index, *needs])
+            if all(scope.holds for scope in around) and known_from.depth <= self.holder.depth:
+                home, guards = self.holder, needs
+        key = (tensor, place.position, place.count, guards)
+        read = next((s.reads[key] for s in emitter.scopes if key in s.reads), None)
+        if read is None:
+            read = Read(place, set(), emitter.variable(type, tensor.name, home), guards, is_cached)
+            emitter.emit(read, home)
+            home.reads[key], self._loop_of[read] = read, self.loop
+        elif self._loop_of[read] is not self.loop:
+            self.held.add(tensor.name)
+        return read
 
     def store(self, tensor: ir.Tensor, index: ir.Expr, value: ir.Expr, thread: int) -> None:
         if place := self._place(tensor, index):
@@ -107,6 +132,12 @@ class Memory:
     def _forget_reads(self, written: Place | ir.Tensor | None) -> None:
         for scope in self._emitter.scopes:
             for key, read in list(scope.reads.items()):
+                if (
+                    self._cooperates
+                    and not read.is_cached
+                    and self.overlaps.is_constant(read.place)
+                ):
+                    continue
                 if written is None or self.overlaps.possible(read.place, written):
                     del scope.reads[key]
                 else:

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from tirx_triton import ir
 from tirx_triton.ir.arch import WIDEST_ACCESS
-from tirx_triton.ir.types import FLOAT32, Kind
+from tirx_triton.ir.types import BFLOAT16, FLOAT32, UINT32, Kind
 from tirx_triton.optimiser.steps import Access, Read, Write
 
 _Access = TypeVar("_Access", bound=Access)
@@ -83,3 +83,34 @@ class Merger:
                 columns = zip(*(call.args for call in calls), strict=True)
                 return ir.Call(type, op, tuple(self._vector(each, depth - 1) for each in columns))
         return ir.Call(type, "vector_combine", tuple(lanes))
+
+
+def unpacked_at_each_use(body: ir.Block) -> ir.Block:
+    """Narrow elements stay packed as they were loaded, so that a held row takes fewer registers."""
+    lanes: dict[ir.Expr, ir.Expr] = {}
+
+    def without_lanes(node: ir.Stmt) -> ir.Block:
+        match node:
+            case ir.Bind(value=ir.Call(op="shuffle", args=[ir.Var()]) as lane) if (
+                lane.type is node.var.type and lane.type.lanes == 1 and lane.type.bits < 32
+            ):
+                lanes[node.var] = lane
+                return []
+        return [node]
+
+    def rule(node: ir.Expr) -> ir.Expr:
+        match node:
+            case ir.Call(op="cast", args=[ir.Call(op="shuffle", args=[whole]) as lane]) if (
+                (lane.type, node.type) == (BFLOAT16, FLOAT32) and whole.type.lanes % 2 == 0
+            ):  # one instruction, where taking the half out would be a second
+                position, is_high = divmod(lane.attrs["indices"][0], 2)
+                word = ir.Call(UINT32.vector(whole.type.lanes // 2), "reinterpret", (whole,))
+                if word.type.lanes > 1:
+                    word = ir.Call(UINT32, "shuffle", (word,), {"indices": (position,)})
+                op, number = ("bitwiseand", 0xFFFF0000) if is_high else ("lshift", 16)
+                bits = ir.Call(UINT32, op, (word, ir.Const(UINT32, number)))
+                return ir.Call(FLOAT32, "reinterpret", (bits,))
+        return lanes.get(node, node)
+
+    ir.replace_statements(body, without_lanes)
+    return ir.rewritten(body, rule)

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 
 from tirx_triton import ir
 from tirx_triton.analysis.launches import Site
+from tirx_triton.analysis.uniformity import Uniformity
 from tirx_triton.errors import Diagnostic
 from tirx_triton.ir import ops
+from tirx_triton.ir.arch import WARP
 from tirx_triton.ir.ops import Depends, Effect
 from tirx_triton.ir.types import Kind
 
 _MOST_NODES = 20_000
 _MOST_LOCAL_BYTES = 32  # of each of the user's threads
+_MOST_SHARED_BYTES_PER_THREAD = 8  # of the user's, in a kernel whose threads cooperate
 _TIES_BLOCKS = ("cluster.x", "preferred_cluster.x", "cooperative")
 # optimiser/grid.py gives each of the user's threads its own value of these.
 _INDICES = frozenset("cuda.thread_idx cuda.block_idx cuda.block_dim cuda.grid_dim".split())
@@ -48,23 +52,75 @@ def to_specialising(kernel: ir.Kernel) -> Diagnostic | None:
     return None
 
 
+def cooperates(kernel: ir.Kernel) -> bool:
+    """Whether it has a shuffle, a barrier or a reduction that one thread can do for several."""
+    return any(isinstance(n, ir.Call) and n.op in ops.COLLECTIVES for n in ir.walk(kernel.body))
+
+
 def to_coarsening(kernel: ir.Kernel, sites: Sequence[Site]) -> Diagnostic | None:
     """`kernel` is normalised."""
     if kernel.block is None:
         return Diagnostic("the block's shape is not a constant", kernel.loc)
+    if not cooperates(kernel):
+        return to_merging(kernel, sites)
+    if kernel.block[0] % WARP:
+        return Diagnostic("threads cooperate, and a block's rows are not whole warps", kernel.loc)
+    if kernel.attributes:
+        return Diagnostic("threads cooperate, and the kernel has its own launch bounds", kernel.loc)
+    uniformity, shared_bytes = Uniformity(kernel), 0
+    for node, loc in ir.located(kernel):
+        match node:
+            case ir.Call(op="cuda.cta_sync" | "cuda.cta_reduce") if uniformity.parting(node):
+                return Diagnostic(f"only some threads of a block may reach {node.op}", loc)
+            case ir.Allocate(tensor=tensor) if tensor.scope == "shared":
+                shared_bytes += tensor.count * tensor.dtype.stored_bits // 8
+                if tensor.dtype.bits % 8 or tensor.dtype.stored_bits.bit_count() > 1:
+                    return Diagnostic(f"the elements of {tensor.name} have an odd size", loc)
+                if shared_bytes > _MOST_SHARED_BYTES_PER_THREAD * math.prod(kernel.block):
+                    return Diagnostic(
+                        f"with {tensor.name}, several blocks would need too much shared memory", loc
+                    )
+            case ir.For() if node.iterations is None and _in_shared_memory(node.body):
+                return Diagnostic(
+                    "the loop works in shared memory, whose banks would conflict", loc
+                )
+    return to_merging(kernel, sites, cooperating=True)
+
+
+def _in_shared_memory(body: ir.Block) -> bool:
+    accesses = (node for node in ir.walk(body) if isinstance(node, ir.Load | ir.Store))
+    return any(node.tensor.scope == "shared" for node in accesses)
+
+
+def to_merging(
+    kernel: ir.Kernel, sites: Sequence[Site], *, cooperating: bool = False
+) -> Diagnostic | None:
+    """What keeps one thread from standing for several, whether or not they are neighbours."""
     local_bytes = 0
     for node, loc in ir.located(kernel):
+        if cooperating and _is_followed(node):
+            continue
         if isinstance(node, ir.Allocate):
             local_bytes += node.tensor.count * node.tensor.dtype.stored_bits // 8
-        if reason := _keeps_threads_apart(node, local_bytes):
+        if reason := _keeps_threads_apart(node, local_bytes, cooperating):
             return Diagnostic(reason, loc)
     if any(field in site.node.fields for site in sites for field in _TIES_BLOCKS):
         return Diagnostic("its blocks are launched in clusters, or cooperatively", kernel.loc)
     return None
 
 
-def _keeps_threads_apart(node: ir.Node, local_bytes: int) -> str | None:
+def _is_followed(node: ir.Node) -> bool:
+    """Each step of a reduction has variables of its own, which do not live long."""
+    if isinstance(node, ir.Allocate):
+        scope = node.tensor.scope
+        return scope == "shared" or (scope == "local" and node.tensor.count == 1)
+    return isinstance(node, ir.Call) and node.op in ops.COLLECTIVES
+
+
+def _keeps_threads_apart(node: ir.Node, local_bytes: int, cooperating: bool) -> str | None:
     match node:
+        case ir.Call(op=op) if cooperating and ops.of_call(node).effects:
+            return f"threads cooperate, and {op} is not followed for several at once"
         case _ if ir.ends_thread(node):
             return "a thread returns from a loop or from nested branches"
         case ir.Assert():

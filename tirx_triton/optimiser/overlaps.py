@@ -15,6 +15,7 @@ class Overlaps:
 
     def __init__(self, kernel: ir.Kernel, facts: Facts, integers: Integers) -> None:
         self._integers, self._unaliased = integers, set(facts.unaliased)
+        self._constant = facts.constant
         pointers = [param for param in kernel.params if param.type.is_address]
         # A pointer -> the parameter or the allocation that it points into.
         self.origins: dict[ir.Expr, ir.Var] = {param: param for param in pointers}
@@ -30,6 +31,10 @@ class Overlaps:
             self.origins[pointer] = self.origins[source]
         if source in self.alignments and not moved:
             self.alignments[pointer] = self.alignments[source]
+
+    def is_constant(self, place: Place) -> bool:
+        """Whether nothing writes it during the launch. The variant must promise `noalias`."""
+        return self.origins[place.tensor] in self._constant
 
     def _parameters(self, a: Place, b: Place | ir.Tensor) -> frozenset[ir.Var]:
         tensors = (a.tensor, b.tensor if isinstance(b, Place) else b)

@@ -25,6 +25,8 @@ def _title(variant: ir.Variant) -> str:
     count = math.prod(variant.widths)
     if count == 1:
         return "specialised variant"
+    if variant.merges_blocks:
+        return f"merged variant, in which a block does the work of {count},"
     along = "x" if variant.widths[1] == 1 else "x and y"
     return f"coarsened variant, in which a thread does the work of {count} along {along},"
 

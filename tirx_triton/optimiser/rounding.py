@@ -166,6 +166,10 @@ class _Rounding:
             return replace(node, args=tuple(map(self._hidden_from_callee, node.args)))
         if not isinstance(node, ir.Call) or node.type.kind is not Kind.FLOAT:
             return node
+        if node.op in ("cuda.warp_reduce", "cuda.cta_reduce") and self._hide:
+            # A quotient ends in a product, which could contract with the first sum.
+            is_sum = getattr(node.args[1], "value", None) == "sum"
+            return replace(node, attrs={"rounded": True}) if is_sum else node
         if _is_inexact(node):
             return replace(node, args=tuple(map(self._hidden, node.args))) if self._hide else node
 

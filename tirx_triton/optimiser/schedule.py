@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from tirx_triton import ir
 from tirx_triton.ir.types import BOOL
 from tirx_triton.optimiser.merging import Merger
+from tirx_triton.optimiser.overlaps import Overlaps
 from tirx_triton.optimiser.steps import (
     Access,
     Fixed,
-    Place,
     Promised,
     Read,
     Write,
@@ -23,25 +22,28 @@ from tirx_triton.optimiser.steps import (
 _Time = tuple[int, int]
 
 
-def _is_barrier(step: ir.Stmt) -> bool:
-    return isinstance(step, ir.For | ir.While) or (isinstance(step, Fixed) and step.barrier)
+def _is_barrier(step: ir.Stmt, *, past_atomics: bool) -> bool:
+    if isinstance(step, Fixed):
+        return step.barrier and not (past_atomics and step.is_atomic)
+    return isinstance(step, ir.For | ir.While)
 
 
 class Scheduler:
-    def __init__(self, keeps_order: Callable[[Place, Place], bool]) -> None:
-        self._keeps_order = keeps_order
+    def __init__(self, overlaps: Overlaps) -> None:
+        self._overlaps = overlaps
         self._merger = Merger()
         self.lifted = 0  # loads that left a branch
 
     def _must_follow(self, access: Access, other: ir.Stmt) -> bool:
         """Whether the two keep their order. The user's threads have no order between them."""
+        is_constant = self._overlaps.is_constant(access.place)
         return any(
-            _is_barrier(step)
+            _is_barrier(step, past_atomics=is_constant)
             or (
                 isinstance(step, Access)
                 and Write in (type(step), type(access))
                 and not step.threads.isdisjoint(access.threads)
-                and self._keeps_order(access.place, step.place)
+                and self._overlaps.keeps_order(access.place, step.place)
             )
             for step in ir.statements([other])
         )
@@ -73,9 +75,16 @@ class Scheduler:
     def _lift(self, arm: ir.Block, guard: ir.Expr) -> ir.Block:
         """Take out the loads that an arm starts with, and what they need, and guard them."""
         count = next((n for n, s in enumerate(arm) if not isinstance(s, ir.Bind | Read)), len(arm))
+        staying: set[ir.Var | None] = set()
+        for step in arm[:count]:
+            is_cached = isinstance(step, Read) and step.is_cached
+            if is_cached or (staying and not staying.isdisjoint(operands(step))):
+                staying.add(result_of(step))
         needed: set[ir.Var] = set()
         taken: ir.Block = []
         for step in reversed(arm[:count]):
+            if result_of(step) in staying:
+                continue
             if isinstance(step, Read) or result_of(step) in needed:
                 needed.update(operands(step))
                 arm.remove(step)
@@ -95,7 +104,7 @@ class Scheduler:
             if not isinstance(step, ir.Bind | Read):
                 fixed.append(step)
                 time = (len(fixed), 0)
-                if any(map(_is_barrier, ir.statements([step]))):
+                if any(_is_barrier(each, past_atomics=True) for each in ir.statements([step])):
                     earliest = time
             else:
                 time = max([earliest, *(times[var] for var in operands(step) if var in times)])

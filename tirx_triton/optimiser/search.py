@@ -20,6 +20,8 @@ from tirx_triton.ir.types import BOOL, INT64
 from tirx_triton.optimiser import aliasing
 from tirx_triton.optimiser.facts import Facts, Requests
 
+_SMALL_BLOCK = 16  # an SM takes only so many blocks, so smaller ones fill it no later
+
 
 class Search:
     def __init__(
@@ -119,12 +121,18 @@ class Search:
             most = ir.Const(INT64, self.full_grid // size)
             conditions.insert(0, ir.Call(BOOL, "le", (blocks, most)))
         threads = self.full_grid * along_x * along_y if facts.is_coarsened else 0
+        if facts.cooperates:  # a thread spends much of its time without a load in flight
+            threads *= 2
+        if facts.merges_blocks:
+            size = size if kernel.block else _SMALL_BLOCK
+            conditions.insert(0, ir.Call(BOOL, "ge", (ir.GRID[0], ir.Const(INT64, along_x))))
         variant = ir.Variant(
             replace(kernel, params=(*kernel.params, *requests.arguments), variants=()),
             conditions=tuple(conditions),
             apart=self.apart if kernel.unaliased else requests.apart,
             arguments=tuple(requests.arguments.values()),
             widths=facts.widths,
+            merges_blocks=facts.merges_blocks,
             least_blocks=-(-threads // size),
             # A grid that is too large is refused, and must not pass by being narrowed.
             most_blocks=(

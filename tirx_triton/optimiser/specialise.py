@@ -3,13 +3,16 @@
 `normalise` tidies the source. `interpreter` runs it symbolically for a few neighbouring threads in
 step, and `schedule` moves its loads up and merges its accesses: that is one `Attempt`.
 
-One variant is for round and aligned sizes, and may be coarsened. One is for any sizes. A kernel
-that reduces in a loop gets a third for small grids, where only the loads of each thread can hide
-the latency.
+One variant is for round and aligned sizes, and may be coarsened; `rows` chooses those of a kernel
+whose threads cooperate. One is for any sizes. A kernel with no loops gets another for any sizes on
+a large grid, with a tail or with merged blocks. A kernel that reduces in a loop gets one for small
+grids, where only the loads of each thread can hide the latency.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import math
 from collections.abc import Iterator
 from dataclasses import replace
@@ -17,7 +20,7 @@ from dataclasses import replace
 from tirx_triton import ir
 from tirx_triton.errors import Diagnostic
 from tirx_triton.ir.arch import WIDEST_ACCESS
-from tirx_triton.optimiser import obstacles, rounding
+from tirx_triton.optimiser import obstacles, rounding, rows
 from tirx_triton.optimiser.attempt import Attempt
 from tirx_triton.optimiser.facts import Facts, Unsupported
 from tirx_triton.optimiser.normalise import exposed_tensors, normalised
@@ -27,7 +30,10 @@ from tirx_triton.optimiser.sums import TYPES
 
 _WIDEST = 8  # threads in one, along an axis
 _MOST_STEPS = 6000  # in all the attempts at doing without a fact, which take about a second
+# In a thread of merged blocks. One that loads much by itself gains nothing from them.
+_MERGED_LOADS, _MERGED_BYTES, _LEAST_MERGED = 16, 32, 4
 _SMALL_GRID_THREADS_PER_SM = 512  # at most, on a GPU of 128 SMs; that leaves each 128 registers
+_TOO_FEW_THREADS = "the grid would no longer fill the GPU"
 
 
 def specialise(search: Search) -> None:
@@ -40,11 +46,13 @@ def specialise(search: Search) -> None:
         return
     for attempt in attempts:
         remarks = (*general.remarks, *_remarks(attempt))
-        kernel, requests = attempt.result(search.apart)
-        kernel.remarks = remarks
+        attributes = general.attributes
         if attempt.facts.small_grid:
-            least = -(-_SMALL_GRID_THREADS_PER_SM // math.prod(kernel.block or ()))
-            kernel.attributes = {"min_blocks_per_sm": least}
+            attributes = {"min_blocks_per_sm": -(-_SMALL_GRID_THREADS_PER_SM // attempt.block_size)}
+        elif attempt.facts.cooperates:
+            attributes = {"min_blocks_per_sm": rows.blocks_per_sm(attempt)}
+        kernel, requests = attempt.result(search.apart)
+        kernel.remarks, kernel.attributes = remarks, attributes
         search.add(kernel, attempt.facts, requests)
         general.body = rounded.body
 
@@ -62,7 +70,9 @@ class _Specialiser:
 
     def attempts(self) -> list[Attempt]:
         """Those worth having, the most demanding first."""
-        plain = self._attempt(Facts(unaliased=self._search.unaliased))
+        unaliased = self._search.unaliased
+        constant = frozenset(self._search.read_only.intersection(unaliased))
+        plain = self._attempt(Facts(unaliased=unaliased, constant=constant))
         bounded = replace(plain.facts, most_blocks=plain.most_blocks)
         if plain.divisions or plain.unrolled:  # these gain from offsets that are not negative
             plain = self._attempt(bounded)
@@ -78,12 +88,70 @@ class _Specialiser:
         }
         every = replace(bounded, multiples=multiples, ones=every.ones)
         best = self._attempt(every) if every != bounded else plain
-        if isinstance(coarse := self._coarsened(best), Attempt):
-            best = coarse
-        else:
-            self._search.remark("not coarsened", coarse)
         self._search.is_complete = plain.gains
-        return [self._with_fewest_facts(best), *found] if best.cost < plain.cost else found
+        if found and not self._search.keeps:
+            return found
+        width, *others = {site.widest_block() for site in self._search.sites}
+        if width and not others:
+            widest = _Specialiser(self._search, replace(self._kernel, block=(width, 1, 1)))
+            first = widest._coarse(widest._attempt(replace(every, block_width=width)))
+        else:
+            first = self._coarse(best)
+        if first and not (first[0].facts.cooperates or first[0].facts.block_width):
+            best = first[0]  # at its sizes, one that is not coarsened would serve only small grids
+        elif best.cost < plain.cost:
+            first.append(best := self._with_fewest_facts(best))
+        if not plain.has_loops and (other := self._for_any_size(plain, bounded, best)):
+            first.append(other)
+        return first + found
+
+    def _coarse(self, fine: Attempt) -> list[Attempt]:
+        coarse: Attempt | Diagnostic | None = obstacles.to_coarsening(
+            self._kernel, self._search.sites
+        )
+        if not coarse and obstacles.cooperates(self._kernel):
+            return self._cooperating(fine)
+        coarse = coarse or self._coarsened(fine)
+        if isinstance(coarse, Diagnostic):
+            self._search.remark("not coarsened", coarse)
+            return []
+        return [self._with_fewest_facts(coarse)] if coarse.cost < fine.cost else []
+
+    def _cooperating(self, fine: Attempt) -> list[Attempt]:
+        found: list[Attempt] = []
+        reason: str | None = _TOO_FEW_THREADS
+        if self._widest >= rows.LEAST_GRID:
+            fewest = functools.partial(self._with_fewest_facts, weaken=False)
+            found, reason = rows.coarsened(fine, self._attempt, fewest)
+        if reason:
+            outcome = "longer rows are not coarsened" if found else "not coarsened"
+            self._search.remark(outcome, Diagnostic(reason, self._kernel.loc))
+        return found
+
+    def _for_any_size(self, plain: Attempt, bounded: Facts, best: Attempt) -> Attempt | None:
+        """A tail keeps the wide accesses of `best`. Failing that, merged blocks load together."""
+        facts = best.facts
+        addresses = {p: n for p, n in facts.multiples.items() if p.type.is_address}
+        if facts.widths[1] > 1 or (facts.is_coarsened and not (facts.multiples or facts.ones)):
+            return None  # a transpose is bound by its stores, and the other serves any size
+        with contextlib.suppress(Unsupported):
+            if facts.is_coarsened and addresses != facts.multiples:
+                tailed = self._attempt(replace(facts, multiples=addresses, has_tail=True))
+                if _halves(tailed, plain):
+                    return tailed
+        loads = [each.place for each, _ in plain.accesses() if isinstance(each, Read)]
+        if not loads or obstacles.to_merging(self._kernel, self._search.sites):
+            return None
+        size = sum(place.count * place.element_bytes for place in loads)
+        count = min(_MERGED_LOADS // len(loads), _MERGED_BYTES // size, _WIDEST)
+        if count < _LEAST_MERGED or self._widest < _WIDEST:
+            return None
+        count = 1 << count.bit_length() - 1
+        with contextlib.suppress(Unsupported):
+            merged = self._attempt(replace(bounded, widths=(count, 1), merges_blocks=True))
+            if merged.first_loads >= count:
+                return merged
+        return None
 
     def _attempt(self, facts: Facts) -> Attempt:
         return Attempt(self._kernel, self._exposed, facts)
@@ -101,22 +169,20 @@ class _Specialiser:
 
     def _coarsened(self, fine: Attempt) -> Attempt | Diagnostic:
         """The first shape that halves the accesses, and the stores among them; or why none does."""
-        if obstacle := obstacles.to_coarsening(self._kernel, self._search.sites):
-            return obstacle
         loc, reason = self._kernel.loc, "each thread already stores 16 bytes at once, or nothing"
         for widths in self._shapes(fine):
             if math.prod(widths) > self._widest:
-                return Diagnostic("the grid would no longer fill the GPU", loc)
+                return Diagnostic(_TOO_FEW_THREADS, loc)
             try:
                 coarse = self._attempt(replace(fine.facts, widths=widths))
             except Unsupported as error:
                 return Diagnostic(str(error), loc)
-            if all(2 * new <= old for new, old in zip(coarse.cost, fine.cost, strict=True)):
+            if _halves(coarse, fine):
                 return coarse
             reason = "too few accesses of neighbouring threads are consecutive and aligned"
         return Diagnostic(reason, loc)
 
-    def _with_fewest_facts(self, best: Attempt) -> Attempt:
+    def _with_fewest_facts(self, best: Attempt, *, weaken: bool = True) -> Attempt:
         """A fact that there is no time to question stays, so the variant serves fewer calls."""
         tries = max(_MOST_STEPS // sum(1 for _ in ir.statements(best.steps)), 1)
 
@@ -133,18 +199,33 @@ class _Specialiser:
             return best is attempt
 
         if self._search.keeps:
-            self._search.fewest(best.facts, serves, weaken=True)
+            self._search.fewest(best.facts, serves, weaken=weaken)
         return best
+
+
+def _halves(coarse: Attempt, fine: Attempt) -> bool:
+    return all(2 * new <= old for new, old in zip(coarse.cost, fine.cost, strict=True))
 
 
 def _remarks(attempt: Attempt) -> Iterator[Diagnostic]:
     for access, _ in attempt.accesses():
         size, verb = access.place.bytes_at_once, "read" if isinstance(access, Read) else "written"
         text = f"{access.place.tensor.name} is {verb} {size} bytes at a time"
-        if attempt.facts.is_coarsened and size < WIDEST_ACCESS and access.place.count == 1:
+        if (
+            attempt.facts.is_coarsened
+            and not attempt.facts.merges_blocks
+            and size < WIDEST_ACCESS
+            and access.place.count == 1
+        ):
             shared = len(access.threads) > 1
             text += ", once for several threads" if shared else ", with no aligned neighbour"
         yield Diagnostic(text, access.loc)
+    for name in sorted(attempt.held):
+        yield Diagnostic(f"{name} is held in registers from one loop to the next", None)
+    if attempt.facts.has_tail:
+        yield Diagnostic(
+            "at the end of the guard's range, threads take one element at a time", None
+        )
     for loc, count in attempt.unrolled.items():
         yield Diagnostic(f"the loop is unrolled by {count} iterations, with their loads first", loc)
     for loc in attempt.divisions:

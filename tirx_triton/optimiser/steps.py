@@ -60,6 +60,7 @@ class Access(ir.Stmt):
 class Read(Access):
     var: ir.Var
     guards: tuple[ir.Expr, ...] = ()  # unless all hold, it gives zero and touches nothing
+    is_cached: bool = False  # every block reads it, so it is not worth a register until it is used
 
 
 @dataclass(eq=False)
@@ -69,14 +70,18 @@ class Write(Access):
 
 @dataclass(eq=False)
 class Fixed(ir.Stmt):
-    """Any other statement. These keep their order, and no access passes a `barrier`."""
+    """Any other statement. These keep their order, and no access passes a `barrier`.
+
+    An atomic is one too, but a read of memory that nothing writes may pass it.
+    """
 
     statement: ir.Stmt
     barrier: bool
+    is_atomic: bool = False
 
 
 class Promised(ir.If):
-    """The user says that its condition holds."""
+    """Its condition nearly always holds, so the other arm's cost does not count."""
 
 
 def result_of(step: ir.Stmt) -> ir.Var | None:

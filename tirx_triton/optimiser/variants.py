@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from tirx_triton.analysis.launches import sites_of
 from tirx_triton.backend.binary import Binary
 from tirx_triton.cache.artifact import Variant
 from tirx_triton.errors import CompileError, Diagnostic
+from tirx_triton.ir.arch import REGISTERS_PER_SM, WARP
 from tirx_triton.optimiser import aliasing, callees, dispatch, obstacles, remarks, rounding, vectors
 from tirx_triton.optimiser.facts import Facts
 from tirx_triton.optimiser.normalise import drop_unused_shuffles
@@ -61,14 +63,30 @@ def add_variants(program: ir.Program, analysis: Analysis, *, optimize: bool) -> 
         callees.link(search)
 
 
-def _with_enough_registers(
-    variant: ir.Kernel, general: Binary, to_binary: Callable[..., Binary]
+def _blocks_per_sm(binary: Binary) -> int:
+    """That its registers allow. They are handed out in eights, to whole warps."""
+    threads = -(-math.prod(binary.block or ()) // WARP) * WARP
+    return REGISTERS_PER_SM // (threads * max(-(-binary.resources.registers // 8) * 8, 8))
+
+
+def _with_fitting_registers(
+    variant: ir.Variant, general: Binary, to_binary: Callable[..., Binary]
 ) -> Binary:
-    """With no launch bounds, ptxas may spill a little to fit one more block on an SM."""
-    binary = to_binary(variant)
-    if binary.resources.spill_store_bytes and not binary.rivals(general) and not variant.attributes:
-        variant.attributes = {"min_blocks_per_sm": 1}
-        return to_binary(variant)
+    """ptxas chooses the registers of a kernel with no launch bounds. Mend its two bad choices."""
+    kernel = variant.kernel
+    binary = to_binary(kernel)
+    if kernel.attributes:
+        return binary
+    if binary.resources.spill_store_bytes > general.resources.spill_store_bytes:
+        blocks = 1  # it spilled a little, to fit one more block
+    elif variant.widths == (1, 1) and _blocks_per_sm(binary) == 1 < _blocks_per_sm(general):
+        blocks = 2  # a block that has an SM to itself leaves it idle as it starts and ends
+    else:
+        return binary
+    bounded = replace(kernel, attributes={"min_blocks_per_sm": blocks})
+    if (other := to_binary(bounded)).rivals(general):
+        kernel.attributes = bounded.attributes
+        return other
     return binary
 
 
@@ -83,7 +101,7 @@ def compile_kernels(
         found, kept = analysis.of(kernel, kernel), []
         for variant in kernel.variants:
             try:
-                binary = _with_enough_registers(variant.kernel, general, to_binary)
+                binary = _with_fitting_registers(variant, general, to_binary)
             except CompileError as error:
                 reason: str | None = f"it does not compile: {error.message}"
             else:

@@ -1,7 +1,7 @@
 """Keeps the user's own vector accesses whole, in a kernel that is otherwise taken as tuned.
 
 `x[row, T.ramp(c, 1, 8)]` is one instruction only if its address is aligned, which depends on the
-length of a row. The variant is the kernel as written, with the alignment that the host's tests give.
+length of a row. The variant is the kernel as written, with the alignment that the host tests.
 """
 
 from __future__ import annotations
