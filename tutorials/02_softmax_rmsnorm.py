@@ -142,7 +142,8 @@ def the_row_in_registers(device: torch.device) -> None:
 # Step 4: 16 bytes at a time.
 #
 # The sectors are now a copy's, but a thread asks for 2 bytes at a time, which keeps too few in
-# flight. The optimiser will not coarsen threads that wait at a barrier, so we do it:
+# flight. The optimiser does steps 3 and 4 by itself for a row of up to 16 elements a thread, as its
+# remarks tell. It will not coarsen threads that hold as much as these do, so we do it:
 #
 #     values[step, T.ramp(0, 1, 8)] = x[row, T.ramp(first, 1, 8)]
 #

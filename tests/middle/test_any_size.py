@@ -76,7 +76,7 @@ def test_loads_pass_atomics_unless_those_may_write_them():
     values, out = torch.randint(37, (37,)).int(), torch.zeros(37).int()
     stages = run(counts, values, out)
     assert torch.equal(out, values.bincount(minlength=37).int())
-    assert stages["ir"].partition("atomic_add")[0].count("= values[") == 4
+    assert "values is read 16 bytes at a time" in stages["remarks"]
     chain = torch.arange(1, 38).int()
     assert kind(run(counts, chain, chain)) == "general"
 
