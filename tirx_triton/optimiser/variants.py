@@ -77,9 +77,10 @@ def _with_fitting_registers(
     binary = to_binary(kernel)
     if kernel.attributes:
         return binary
-    if binary.resources.spill_store_bytes > general.resources.spill_store_bytes:
+    is_coarsened = variant.widths != (1, 1)
+    if is_coarsened and binary.resources.spill_store_bytes > general.resources.spill_store_bytes:
         blocks = 1  # it spilled a little, to fit one more block
-    elif variant.widths == (1, 1) and _blocks_per_sm(binary) == 1 < _blocks_per_sm(general):
+    elif not is_coarsened and _blocks_per_sm(binary) == 1 < _blocks_per_sm(general):
         blocks = 2  # a block that has an SM to itself leaves it idle as it starts and ends
     else:
         return binary
