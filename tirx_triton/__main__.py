@@ -47,6 +47,11 @@ def _parser() -> argparse.ArgumentParser:
         choices=(*_STAGES, "triton"),
         help="write this stage, or a Python module of Triton kernels, to standard output",
     )
+    parser.add_argument(
+        "--style",
+        choices=conversion.STYLES,
+        help="with --emit triton: plain Triton where it can be, always, with brief checks, or PTX",
+    )
     parser.add_argument("--kernel", help="only this device kernel, where there are several")
     parser.add_argument("--save", metavar="PATH", help="write a file for tirx_triton.load")
     return parser
@@ -115,7 +120,10 @@ def _convert(options: argparse.Namespace) -> None:
         function = _function(options.source)
         if function is None:
             raise SystemExit("error: a saved kernel cannot be converted; name its TIRx function")
-        text = conversion.source_of(function, options.arch, dict(options.constexprs))
+        constexprs = dict(options.constexprs)
+        text = conversion.source_of(
+            function, options.arch, constexprs, style=options.style or "auto"
+        )
     sys.stdout.write(text)
 
 
@@ -123,6 +131,8 @@ def _run(options: argparse.Namespace) -> None:
     if options.emit == "triton":
         _convert(options)
         return
+    if options.style:
+        raise SystemExit("error: --style is for --emit triton")
     kernel = _kernel(options.source, options.arch, dict(options.constexprs))
     names = list(kernel._artifact.binaries)
     if options.kernel is not None:
