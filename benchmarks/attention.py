@@ -1,4 +1,4 @@
-"""Time the attention tutorial's kernel against PyTorch's attention and the stock backend.
+"""Time the attention kernel in raw PTX against PyTorch's attention and the stock backend.
 
 Run on an H100 or H200: python -m benchmarks.attention
 """

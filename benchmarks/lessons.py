@@ -11,7 +11,15 @@ import torch
 from torch.nn.attention import SDPBackend
 
 import tirx_triton
-from tutorials.kernels import attention, blackwell_gemm, hopper_gemm, swiglu, tma_transpose
+from tutorials.kernels import (
+    attention,
+    blackwell_gemm,
+    hopper_gemm,
+    swiglu,
+    tile_gemm,
+    tma,
+    tma_transpose,
+)
 from tutorials.kernels.bench import common, compare, lesson, stock
 from tutorials.kernels.bench.attention import flops, pytorch
 from tutorials.kernels.bench.hopper_gemm import check as check_gemms
@@ -25,7 +33,7 @@ def copy_transposed(x: torch.Tensor, out: torch.Tensor) -> None:
 
 def time_tma(size: int = 8192) -> None:
     x = torch.randn(size, size, device=GPU)
-    swizzles = {"no swizzle": tma_transpose.NO_SWIZZLE, "swizzle": tma_transpose.SWIZZLE_128B}
+    swizzles = {"no swizzle": tma.NO_SWIZZLE, "swizzle": tma.SWIZZLE_128B}
     results = []
     for step, swizzle in swizzles.items():
         case, out = f"{step}, {size} x {size}", torch.full_like(x, torch.nan)
@@ -81,14 +89,15 @@ def time_blackwell(size: int = 8192) -> None:
 
 def time_stalls(m: int = 4096, n: int = 4096, k: int = 1024) -> None:
     a, b, c = hopper_gemm.make_problem(m, n, k, GPU)
-    gemm = partial(hopper_gemm.specialised_gemm.specialize, BLOCKS=lesson.multiprocessors(GPU))
     results = []
-    for stages, epilogue in ((1, "direct"), (4, "direct"), (4, "overlapped")):
-        case = f"STAGES={stages}, {epilogue} epilogue"
-        function = gemm(CLUSTER=2, STAGES=stages, EPILOGUE=epilogue)
-        check_gemms({case: tirx_triton.compile(function)}, a, b, c)
-        sides = compare.both_backends(function, a, b, c)
-        sides["cuBLAS"] = partial(torch.mm, a, b.T, out=c)
+    for stages, overlap in ((1, False), (4, False), (4, True)):
+        case = f"STAGES={stages}, OVERLAP={overlap}"
+        kernel = tile_gemm.gemm.specialize(DTYPE="bfloat16", STAGES=stages, OVERLAP=overlap)
+        check_gemms({case: kernel}, a, b, c)
+        sides: dict[str, common.Launch] = {
+            compare.OURS: partial(kernel, a, b, c),
+            "cuBLAS": partial(torch.mm, a, b.T, out=c),
+        }
         results.append(compare.measure(case, 2 * m * n * k, "TFLOP/s", sides))
     compare.print_results(results)
 

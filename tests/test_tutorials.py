@@ -8,7 +8,7 @@ from pathlib import Path
 import harness
 import pytest
 import torch
-from kernels import attention, hopper_gemm
+from kernels import hopper_gemm
 from kernels.bench import common, lesson
 from kernels.bench.hopper_gemm import check as check_gemms
 from processes import output_of, start_python
@@ -52,17 +52,6 @@ def test_the_timed_gemm_steps_for_which_lesson_4_has_its_own_kernels():
     functions = list(hopper_gemm.steps(sms=2).items())[:4]
     kernels = {step: harness.compile(function) for step, function in functions}
     check_gemms(kernels, *hopper_gemm.make_problem(150, 264, 264, common.choose_device()))
-
-
-def test_the_attention_lesson_ends_with_the_finished_kernel():
-    (script,) = (script for script in LESSONS if "attention" in script.name)
-    last_step = runpy.run_path(str(script))["Lazy"]
-    taught = attention.attention.specialize(CAUSAL=True, WARPGROUP=last_step, MAX_GRID=2)
-    lesson_code, finished_code = (
-        harness.instructions(harness.compile(function, "sm_90a").asm["ptx"])
-        for function in (taught, attention.specialise(causal=True, sms=2))
-    )
-    assert lesson_code == finished_code
 
 
 def test_a_mistake_that_is_not_refused_fails_its_lesson():

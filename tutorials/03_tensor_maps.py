@@ -13,7 +13,8 @@ from typing import Any
 import torch
 from kernels import tma_transpose as finished
 from kernels.bench import common, lesson
-from kernels.tma_transpose import BOX, NO_SWIZZLE, SWIZZLE_128B, TMA_LOAD
+from kernels.tma import NO_SWIZZLE, SWIZZLE_128B, TMA_LOAD
+from kernels.tma_transpose import BOX
 from tvm_tirx.script import tirx as T
 
 import tirx_triton

@@ -6,7 +6,8 @@ It computes c = a @ b.T in bf16, as `torch.nn.Linear` does, and sums in float32.
 dynamic and need not be multiples of the tile, because TMA reads zeros beyond a matrix's edge and
 drops writes there. TMA does need rows of a multiple of 16 bytes, so N and K are multiples of 8.
 
-The kernels here borrow their parts from the finished one, in kernels/hopper_gemm.py.
+The kernels here borrow their parts from the finished one, in kernels/hopper_gemm.py. They are
+in raw PTX, to show what the hardware asks for. From lesson 5 on, `tirx_triton.tiles` writes that.
 """
 
 from functools import partial
@@ -15,7 +16,8 @@ from typing import Any
 import torch
 from kernels import hopper_gemm as parts
 from kernels.bench import common, lesson
-from kernels.hopper_gemm import BLOCK_K, BLOCK_M, MMA_WARPS, TMA_LOAD, K, M, N
+from kernels.hopper_gemm import BLOCK_K, BLOCK_M, MMA_WARPS, K, M, N
+from kernels.tma import TMA_LOAD, describe, elements
 from tvm_tirx.backend.cuda.lang import SMEMPool, TMABar
 from tvm_tirx.script import tirx as T
 
@@ -75,7 +77,7 @@ def store(c, total, row, column):
 @tirx_triton.jit
 @T.function
 def wgmma_gemm(a: A, b: B, c: C):
-    a_map, b_map = parts.describe(a, BLOCK_M), parts.describe(b, BLOCK_N)
+    a_map, b_map = describe(a, BLOCK_M), describe(b, BLOCK_N)
     T.device_entry(launch=T.cuda.LaunchConfig(grid=TILES, block=MMA_THREADS))
     pool = SMEMPool()
     a_tile = pool.alloc((BLOCK_M, BLOCK_K), "bfloat16", align=1024)
@@ -101,7 +103,7 @@ def wgmma_gemm(a: A, b: B, c: C):
         for i in T.unroll(BLOCK_K // 16):
             along = T.uint64(2 * i)  # 16 elements, in a descriptor's units of 16 bytes
             T.ptx[f"wgmma.mma_async.sync.aligned.m64n{BLOCK_N}k16.f32.bf16.bf16"](
-                *parts.elements(total, 0, BLOCK_N // 2),
+                *elements(total, 0, BLOCK_N // 2),
                 *(my_rows + along, all_columns + along, k > 0 or i > 0),  # the first overwrites
                 *(1, 1, 0, 0),  # neither operand is negated or transposed
             )
@@ -135,7 +137,7 @@ def make_ring():
 @tirx_triton.jit
 @T.function
 def pipelined_gemm(a: A, b: B, c: C):
-    a_map, b_map = parts.describe(a, BLOCK_M), parts.describe(b, BLOCK_N)
+    a_map, b_map = describe(a, BLOCK_M), describe(b, BLOCK_N)
     T.device_entry(launch=T.cuda.LaunchConfig(grid=TILES, block=MMA_THREADS))
     ring = make_ring()
     row, column = T.cuda.block_idx("x") * BLOCK_M, T.cuda.block_idx("y") * BLOCK_N
@@ -178,7 +180,7 @@ def work_on_tile(ring, a_map, b_map, c, row, column, first_step):
 @tirx_triton.jit
 @T.function
 def loader_gemm(a: A, b: B, c: C):
-    a_map, b_map = parts.describe(a, BLOCK_M), parts.describe(b, BLOCK_N)
+    a_map, b_map = describe(a, BLOCK_M), describe(b, BLOCK_N)
     T.device_entry(launch=T.cuda.LaunchConfig(grid=TILES, block=MMA_THREADS + 32))
     row, column = T.cuda.block_idx("x") * BLOCK_M, T.cuda.block_idx("y") * BLOCK_N
     work_on_tile(make_ring(), a_map, b_map, c, row, column, 0)
@@ -198,7 +200,7 @@ def warp_specialisation(device: torch.device) -> None:
 @tirx_triton.jit
 @T.jit
 def persistent_gemm(a: A, b: B, c: C, *, BLOCKS: T.constexpr):
-    a_map, b_map = parts.describe(a, BLOCK_M), parts.describe(b, BLOCK_N)
+    a_map, b_map = describe(a, BLOCK_M), describe(b, BLOCK_N)
     tiles = parts.Tiles(c, BLOCK_N, cluster=1, band=16)
     T.device_entry(launch=T.cuda.LaunchConfig(grid=BLOCKS, block=MMA_THREADS + 32))
     ring = make_ring()

@@ -1,14 +1,17 @@
-"""The kernel of tutorial 5: attention forward on Hopper, in the manner of FlashAttention-3.
+"""Attention forward on Hopper in raw PTX, the baseline against which tile_attention.py is timed.
 
-out = softmax(q @ k.T / sqrt(128)) @ v, in bf16, causal or not, for any sequence length.
+out = softmax(q @ k.T / sqrt(128)) @ v, in bf16, causal or not, for any sequence length. Lesson 5
+explains the algorithm, which is in the manner of FlashAttention-3.
 """
 
 import math
 from typing import Any
 
 import torch
-from tvm_tirx.backend.cuda.lang import Pipeline, PipelineState, SMEMPool
+from tvm_tirx.backend.cuda.lang import PipelineState, SMEMPool
 from tvm_tirx.script import tirx as T
+
+from .tma import Ring, describe, elements, load_instruction, store_instruction
 
 BATCH, HEADS, LENGTH = T.dynamic("batch"), T.dynamic("heads"), T.dynamic("length")
 HEAD_SIZE = 128
@@ -18,16 +21,15 @@ MMA_WARPS = 8
 SCALE = math.log2(math.e) / math.sqrt(HEAD_SIZE)  # the hardware's exponential is exp2
 HEADS_IN_L2 = 4
 
-TMA_LOAD = "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-TMA_STORE = "cp.async.bulk.tensor.4d.global.shared::cta.tile.bulk_group"
+TMA_LOAD, TMA_STORE = load_instruction(4), store_instruction(4)
+
+# A swizzled row is at most 128 bytes, so TMA sees a tensor as (head, half, row, 64 columns), and a
+# tile arrives as two halves. Rows past the end of a head read as zero and are never written.
+HALVES = (BATCH * HEADS, 2, LENGTH, 64), (T.int64(LENGTH) * HEAD_SIZE, 64, HEAD_SIZE)
 
 
 def registers(count: int, dtype: str = "float32") -> Any:
     return T.bind_(T.alloc_local((count,), dtype))
-
-
-def elements(tensor: Any, first: Any, count: int) -> list[Any]:
-    return [tensor[first + i] for i in range(count)]
 
 
 def larger(a: Any, b: Any) -> Any:
@@ -41,27 +43,6 @@ def from_lane(value: Any, distance: int) -> Any:
     return T.gpu_warp_shuffle_xor(T.uint32(0xFFFFFFFF), value, distance, 32, 32)
 
 
-def tensor_map(tensor: Any, box_rows: int = BLOCK) -> Any:
-    """On the host: describe `tensor` to TMA as (head, half, row, 64 columns).
-
-    A swizzled row is at most 128 bytes, so a tile arrives as two halves, one after the other. Rows
-    past the end of a head read as zero and are never written.
-    """
-    encoded = T.bind_(T.stack_alloca("tensormap", 1))
-    T.evaluate(
-        T.cuda.tensormap_encode_tiled(
-            *(encoded, tensor.data, 64, LENGTH, 2, BATCH * HEADS),
-            *(256, 128, T.int64(LENGTH) * 256),  # strides, in bytes
-            *(64, box_rows, 2, 1, 1, 1, 1, 1),
-            descriptor_dtype="bfloat16",
-            rank=4,
-            swizzle=3,
-            l2_promotion=2,
-        )
-    )
-    return encoded
-
-
 @T.inline
 def pin(tensor):
     """Keep the compiler from moving uses of registers across the start or end of a wgmma."""
@@ -73,32 +54,32 @@ def pin(tensor):
 
 
 @T.meta_class
-class Ring:
-    """Tiles of one input in shared memory, and this thread's place among them."""
+class Input:
+    """The ring of one input, and this thread's place in it."""
 
     def __init__(self, pool: Any, source: Any, stages: int) -> None:
-        self.source = source
-        self.tiles = pool.alloc((stages, 2, BLOCK, 64), "bfloat16", align=1024)
-        self.barriers = Pipeline(pool, stages, full="tma", empty="mbar", init_empty=MMA_WARPS)
+        self.source, self.ring = source, Ring(pool, stages, "bfloat16", (2, BLOCK, 64))
+        (self.tiles,) = self.ring.tiles
+        self.ring.full.init(1)
+        self.ring.empty.init(MMA_WARPS)
         self.at = PipelineState(stages, phase=0)
 
     @T.inline
     def load(self, head, row):
-        self.barriers.empty.wait(self.at.stage, self.at.phase ^ 1)
-        self.barriers.full.arrive(self.at.stage, BLOCK * HEAD_SIZE * 2)
+        self.ring.claim(self.at.stage, self.at.phase, BLOCK * HEAD_SIZE * 2)
         T.ptx[TMA_LOAD](
             *(self.tiles.ptr_to([self.at.stage, 0, 0, 0]), T.address_of(self.source)),
-            *(0, row, 0, head, self.barriers.full.ptr_to([self.at.stage])),
+            *(0, row, 0, head, self.ring.full.ptr_to([self.at.stage])),
         )
         self.at.advance()
 
     @T.inline
     def wait(self):
-        self.barriers.full.wait(self.at.stage, self.at.phase)
+        self.ring.full.wait(self.at.stage, self.at.phase)
 
     @T.inline
     def release(self):
-        self.barriers.empty.arrive(self.at.stage, pred=T.cuda.lane_id() == 0)
+        self.ring.empty.arrive(self.at.stage, pred=T.cuda.lane_id() == 0)
         self.at.advance()
 
     def descriptor(self, row: Any, column: Any) -> Any:
@@ -178,8 +159,8 @@ class Warpgroup:
 
     make_softmax = Softmax
 
-    def __init__(self, rings: list[Ring], causal: bool) -> None:
-        self.q, self.k, self.v = rings
+    def __init__(self, inputs: list[Input], causal: bool) -> None:
+        self.q, self.k, self.v = inputs
         self.causal = causal
         self.warp, self.lane = T.cuda.warp_id(), T.cuda.lane_id()
         self.index = self.warp // 4
@@ -411,8 +392,8 @@ def attention(
     WARPGROUP: T.constexpr = Lazy,
     MAX_GRID: T.constexpr = 2**30,
 ):
-    q_map, k_map, v_map = tensor_map(q), tensor_map(k), tensor_map(v)
-    out_map = tensor_map(out, box_rows=16)
+    q_map, k_map, v_map = [describe(x, 1, 2, BLOCK, l2_promotion=2, view=HALVES) for x in (q, k, v)]
+    out_map = describe(out, 1, 2, 16, l2_promotion=2, view=HALVES)
     T.device_entry(
         launch=T.cuda.LaunchConfig(
             grid=T.min(BATCH * HEADS * T.ceildiv(LENGTH, BLOCK), MAX_GRID), block=384
@@ -421,7 +402,7 @@ def attention(
     )
     pool = SMEMPool()
     staging = pool.alloc((MMA_WARPS, 2, 16, 64), "bfloat16", align=1024)
-    rings = [Ring(pool, q_map, 1), Ring(pool, k_map, STAGES), Ring(pool, v_map, STAGES)]
+    inputs = [Input(pool, q_map, 1), Input(pool, k_map, STAGES), Input(pool, v_map, STAGES)]
     pool.commit()
     T.ptx.fence.proxy.async_.shared__cta()
     T.cuda.cta_sync()
@@ -434,11 +415,11 @@ def attention(
             if T.cuda.elect_sync():
                 while tile.exists():
                     tile.locate()
-                    load_tile(tile, *rings)
+                    load_tile(tile, *inputs)
                     tile.go_to(tile.round + 1)
     else:
         T.ptx.setmaxnreg.inc.sync.aligned.u32(240)
-        warpgroup = WARPGROUP(rings, CAUSAL)
+        warpgroup = WARPGROUP(inputs, CAUSAL)
         if warpgroup.index == 1:
             warpgroup.pass_turn()
         while tile.exists():

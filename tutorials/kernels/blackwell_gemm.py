@@ -1,4 +1,4 @@
-"""The kernels of tutorial 6: C = A @ B.T with tcgen05, in bf16 and in MXFP8.
+"""C = A @ B.T with tcgen05 in raw PTX, for what tiles lack: pairs of blocks, and MXFP8's scales.
 
 They have not run on Blackwell hardware. Every row must be a multiple of 16 bytes.
 """
@@ -10,6 +10,8 @@ import torch
 from tvm_tirx.backend.cuda.lang import Pipeline, PipelineState, SMEMPool
 from tvm_tirx.script import tirx as T
 
+from .tma import TMA_LOAD, TMA_STORE, describe, elements
+
 M, N, K = T.dynamic("M"), T.dynamic("N"), T.dynamic("K")
 
 BLOCK_M = 128  # one row of C in each lane of tensor memory
@@ -19,29 +21,7 @@ SLAB = 64  # columns of C in one TMA store
 TMEM_COLUMNS = 512
 LOADER_WARP, ISSUER_WARP, WARPS = 4, 5, 6  # warps 0 to 3 are the writers
 
-TMA_LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-TMA_STORE = "cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group"
 BULK_LOAD = "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-
-
-def elements(tensor: Any, first: Any, count: int) -> list[Any]:
-    return [tensor[first + i] for i in range(count)]
-
-
-def tensor_map(matrix: Any, item_bytes: int, box_rows: int) -> Any:
-    """On the host: describe `matrix` to TMA, in swizzled boxes 128 bytes wide."""
-    encoded = T.bind_(T.stack_alloca("tensormap", 1))
-    rows, columns = matrix.shape
-    T.evaluate(
-        T.cuda.tensormap_encode_tiled(
-            *(encoded, matrix.data, columns, rows, T.int64(columns) * item_bytes),
-            *(ROW_BYTES // item_bytes, box_rows, 1, 1),
-            descriptor_dtype=str(matrix.dtype),
-            rank=2,
-            swizzle=3,
-        )
-    )
-    return encoded
 
 
 # The operands. TMA fills a ring of stages, as on Hopper. An MMA names its two tiles by
@@ -64,8 +44,7 @@ class Operands:
         self.b_rows = self.block_n // ctas
         self.block_k = ROW_BYTES // self.item_bytes
         self.stage_bytes = (BLOCK_M + self.b_rows) * ROW_BYTES
-        self.a_map = tensor_map(a, self.item_bytes, BLOCK_M)
-        self.b_map = tensor_map(b, self.item_bytes, self.b_rows)
+        self.a_map, self.b_map = describe(a, BLOCK_M), describe(b, self.b_rows)
 
     def allocate(self, pool: Any) -> None:
         self.a = pool.alloc((self.stages, BLOCK_M, ROW_BYTES), "uint8", align=1024)
@@ -79,7 +58,7 @@ class Operands:
         load(b_tile, T.address_of(self.b_map), k * self.block_k, column, barrier)
 
     @T.inline
-    def describe(self, descriptors, stage, part):
+    def point_at(self, descriptors, stage, part):
         """Point at 32 bytes of every row. Offsets count 16 bytes: 64 lead to the next 8 rows."""
         encode = partial(T.cuda.tcgen05.encode_matrix_descriptor, ldo=0, sdo=64)
         encode(descriptors.ptr_to([0]), self.a.ptr_to([stage, 0, part * 32]), swizzle=3)
@@ -103,7 +82,7 @@ class Operands:
         )
         disabled_lanes = [0] * 4 * self.ctas
         for part in T.unroll(MMAS_PER_STAGE):
-            self.describe(tiles, stage, part)
+            self.point_at(tiles, stage, part)
             T.ptx[f"tcgen05.mma.cta_group::{self.ctas}.kind::f16"](
                 total, tiles[0], tiles[1], instruction[0], *disabled_lanes, accumulate or part > 0
             )
@@ -163,7 +142,7 @@ class ScaledOperands(Operands):
             trans_b=False,
         )
         for part in T.unroll(MMAS_PER_STAGE):
-            self.describe(tiles, stage, part)
+            self.point_at(tiles, stage, part)
             # Which byte of each cell of tensor memory holds this MMA's scale.
             T.cuda.runtime_instr_desc(instruction.ptr_to([0]), T.uint32(part))
             T.ptx["tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale.scale_vec::1X"](
@@ -184,7 +163,7 @@ class Gemm:
     def __init__(self, operands: Operands, c: Any, sms: int) -> None:
         self.operands, self.ctas = operands, operands.ctas
         self.group = f"cta_group::{self.ctas}.sync.aligned"
-        self.c_map = tensor_map(c, 2, 32)
+        self.c_map = describe(c, 32)
         self.steps = T.ceildiv(K, operands.block_k)
         self.tiles_down = T.ceildiv(M, BLOCK_M * self.ctas)
         self.tiles = self.tiles_down * T.ceildiv(N, operands.block_n)

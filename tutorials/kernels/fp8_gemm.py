@@ -13,19 +13,10 @@ from tvm_tirx.script import tirx as T
 
 import tirx_triton
 
-from .hopper_gemm import BLOCK_M, MMA_WARPS, K, M, N, Ring, elements, round_to_pairs, walk_tiles
+from .hopper_gemm import BLOCK_M, MMA_WARPS, K, M, N, Ring, round_to_pairs, walk_tiles
+from .tma import NO_SWIZZLE, describe, elements, load_instruction
 
 FP8 = "float8_e4m3fn"
-TMA_LOAD_1D = "cp.async.bulk.tensor.1d.shared::cluster.global.mbarrier::complete_tx::bytes"
-
-
-@T.inline
-def describe_scales(scales, box):
-    tensor_map: T.let[T.handle("tensormap")] = T.stack_alloca("tensormap", 1)
-    T.cuda.tensormap_encode_tiled(
-        tensor_map, scales.data, scales.shape[0], box, 1, descriptor_dtype="float32", rank=1
-    )
-    return tensor_map
 
 
 @T.meta_class
@@ -51,7 +42,7 @@ class ScaledRing(Ring):
     def finish_loads(self, row, column):
         self.scales.empty.wait(0, self.parity ^ 1)
         self.scales.full.arrive(0, (BLOCK_M + self.block_n) * 4)
-        load, full = T.ptx[TMA_LOAD_1D], self.scales.full.ptr_to([0])
+        load, full = T.ptx[load_instruction(1)], self.scales.full.ptr_to([0])
         load(self.rows.ptr_to([0]), T.address_of(self.row_map), row, full)
         load(self.columns.ptr_to([0]), T.address_of(self.column_map), column, full)
         self.parity ^= 1
@@ -122,8 +113,8 @@ def fp8_gemm(
     BAND: T.constexpr = 8,
     CLUSTER: T.constexpr = 1,
 ):
-    row_map = describe_scales(row_scales, BLOCK_M)
-    column_map = describe_scales(column_scales, BLOCK_N)
+    row_map = describe(row_scales, columns=BLOCK_M, swizzle=NO_SWIZZLE)
+    column_map = describe(column_scales, columns=BLOCK_N, swizzle=NO_SWIZZLE)
     ring = partial(ScaledRing if T.constexpr(FAST) else PromotingRing, row_map, column_map)
     # Precise sums leave no registers in which to hold the previous tile.
     epilogue = "overlapped" if T.constexpr(FAST) else "asynchronous"

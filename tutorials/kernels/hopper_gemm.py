@@ -12,6 +12,9 @@ from tvm_tirx.script import tirx as T
 
 import tirx_triton
 
+from . import tma
+from .tma import TMA_LOAD, TMA_STORE, describe, elements
+
 M = T.dynamic("M", "int32")
 N = T.dynamic("N", "int32")
 K = T.dynamic("K", "int32")
@@ -21,31 +24,12 @@ BLOCK_K = 64  # 128 bytes, the width of the widest swizzle
 SLAB = 64  # columns of c in one TMA store: 128 bytes again
 MMA_WARPS = 8
 
-TMA_LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-TMA_STORE = "cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group"
-
 
 # Step 1: wgmma.
 #
 # One thread asks TMA for a tile of a and a tile of b. TMA writes them to shared memory, swizzled
 # to avoid bank conflicts, and counts their bytes off on an mbarrier. Each warpgroup (four warps)
 # then issues wgmma, which reads both tiles from there and adds their product to its registers.
-
-
-@T.inline
-def describe(matrix, box_rows, l2_promotion=0):
-    """On the host: a tensor map of `matrix`, in swizzled boxes 128 bytes wide."""
-    tensor_map: T.let[T.handle("tensormap")] = T.stack_alloca("tensormap", 1)
-    T.cuda.tensormap_encode_tiled(
-        *(tensor_map, matrix.data, matrix.shape[1], matrix.shape[0]),
-        T.int64(matrix.shape[1]) * matrix.dtype.itemsize,  # the row stride
-        *(128 // matrix.dtype.itemsize, box_rows, 1, 1),  # box, element strides
-        descriptor_dtype=str(matrix.dtype),
-        rank=2,
-        swizzle=3,
-        l2_promotion=l2_promotion,
-    )
-    return tensor_map
 
 
 def shared_address(tensor: Any, *index: Any) -> Any:
@@ -57,29 +41,26 @@ def matrix_descriptor(address: Any) -> Any:
     return T.uint64(1 << 62 | (1024 >> 4) << 32 | 1 << 16) | T.uint64(address >> 4 & 0x3FFF)
 
 
-def elements(registers: Any, first: Any, count: int) -> list[Any]:
-    return [registers[first + i] for i in range(count)]
-
-
 # Step 2: pipelining.
 #
 # With one buffer, the tensor cores idle during every load. A ring of stages lets loads run ahead.
 # Each stage has a `full` barrier, which TMA completes, and an `empty` one, at which the readers
-# arrive. `step` counts trips along K, and its lap of the ring gives the barriers' parity.
+# arrive. `step` counts iterations along K, and gives both a stage and its barriers' phase.
 
 
 @T.meta_class
-class Ring:
-    """Stages in shared memory, each with a tile of a, a tile of b and two barriers."""
+class Ring(tma.Ring):
+    """A tile of a and a tile of b in each stage, which the blocks of a cluster fill together."""
 
     dtype, block_k = "bfloat16", BLOCK_K
 
     def __init__(self, pool: Any, stages: int, block_n: int, cluster: int = 1) -> None:
-        self.stages, self.block_n, self.cluster = stages, block_n, cluster
-        self.a = pool.alloc((stages, BLOCK_M, self.block_k), self.dtype, align=1024)
-        self.b = pool.alloc((stages, block_n, self.block_k), self.dtype, align=1024)
-        self.full = pool.alloc((stages,), "uint64", align=8)
-        self.empty = pool.alloc((stages,), "uint64", align=8)
+        super().__init__(pool, stages, self.dtype, (BLOCK_M, self.block_k), (block_n, self.block_k))
+        self.a, self.b = self.tiles
+        self.block_n, self.cluster = block_n, cluster
+
+    def place(self, step: Any) -> tuple[Any, Any]:
+        return step % self.stages, step // self.stages & 1
 
     @T.inline
     def initialise(self):
@@ -96,17 +77,10 @@ class Ring:
             T.cuda.cta_sync()
 
     @T.inline
-    def wait_empty(self, step):
-        """Wait for the lap before this one to be read. On the first lap that passes at once."""
-        T.cuda.mbarrier_wait(self.empty.ptr_to([step % self.stages]), step // self.stages & 1 ^ 1)
-
-    @T.inline
     def load(self, step, a_map, b_map, row, column, k):
         stage = step % self.stages
         full = shared_address(self.full, stage)
-        size = T.uint32((BLOCK_M + self.block_n) * 128)
-        self.wait_empty(step)
-        T.ptx.mbarrier.arrive.expect_tx.shared.b64(full, size)
+        self.claim(*self.place(step), (BLOCK_M + self.block_n) * 128)
         a_tile = shared_address(self.a, stage, 0, 0)
         T.ptx[TMA_LOAD](a_tile, T.address_of(a_map), k * self.block_k, row, full)
         if T.constexpr(self.cluster > 1):  # step 5
@@ -125,7 +99,7 @@ class Ring:
         stage = step % self.stages
         a = matrix_descriptor(shared_address(self.a, stage, T.cuda.warpgroup_id() * 64, 0))
         b = matrix_descriptor(shared_address(self.b, stage, column, 0))
-        T.cuda.mbarrier_wait(self.full.ptr_to([stage]), step // self.stages & 1)
+        self.full.wait(*self.place(step))
         T.ptx.wgmma.fence.sync.aligned()
         for i in T.unroll(4):
             along = T.uint64(2 * i)  # a wgmma is 32 bytes deep, and a descriptor counts 16
@@ -298,7 +272,7 @@ def produce(ring, tiles, a_map, b_map, k_steps):
     step: T.uint32 = 0
     while tile < tiles.count:
         row, column = tiles.corner(tile)
-        T.cuda.iket.range_push("load tile", tile)  # for tutorial 7; it vanishes unless traced
+        T.cuda.iket.range_push("load tile", tile)  # it vanishes unless traced
         for k in T.serial(k_steps, unroll=False):
             ring.load(step, a_map, b_map, row, column, k)
             step += 1
@@ -307,7 +281,7 @@ def produce(ring, tiles, a_map, b_map, k_steps):
         tile += T.uint32(T.cuda.grid_dim("x") // ring.cluster)
     if T.constexpr(ring.cluster > 1):
         for i in T.unroll(ring.stages):  # stay until the other block has stopped arriving here
-            ring.wait_empty(step + i)
+            ring.wait_empty(*ring.place(step + i))
 
 
 @T.inline
@@ -400,9 +374,8 @@ def specialised_gemm(
     EPILOGUE: T.constexpr = "direct",
     BLOCK_N: T.constexpr = 256,
     STAGES: T.constexpr = 4,
-    RING: T.constexpr = Ring,  # tutorial 7 passes one that times its waits
 ):
-    walk_tiles(a, b, c, RING, BLOCKS, BAND, CLUSTER, BLOCK_N, STAGES, EPILOGUE)
+    walk_tiles(a, b, c, Ring, BLOCKS, BAND, CLUSTER, BLOCK_N, STAGES, EPILOGUE)
 
 
 def steps(sms: int) -> dict[str, Any]:

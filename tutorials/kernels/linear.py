@@ -20,11 +20,11 @@ from .hopper_gemm import (
     M,
     N,
     Ring,
-    describe,
     round_to_pairs,
     shared_address,
     walk_tiles,
 )
+from .tma import describe
 
 PREFETCH_256_BYTES = 3  # so that a row of the weight leaves DRAM in longer runs
 
@@ -99,7 +99,7 @@ class Sums:
 def split_k(x, weight, out, split, tokens, features, stages):
     T.static_assert(T.constexpr(BLOCK_M in (tokens, features)), "one side of a tile must be 128")
     assert out.shape[1] % 8 == 0, "N must be a multiple of 8"
-    weight_map = describe(weight, features, PREFETCH_256_BYTES)
+    weight_map = describe(weight, features, l2_promotion=PREFETCH_256_BYTES)
     x_map = describe(x, tokens)
     T.device_entry(
         launch=T.cuda.LaunchConfig(

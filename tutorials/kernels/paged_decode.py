@@ -18,7 +18,8 @@ from tvm_tirx.script import tirx as T
 
 import tirx_triton
 
-from .attention import HEAD_SIZE, SCALE, elements, from_lane, larger, registers
+from .attention import HEAD_SIZE, SCALE, from_lane, larger, registers
+from .tma import elements
 
 BATCH, HEADS, KV_HEADS = T.dynamic("batch"), T.dynamic("heads"), T.dynamic("kv_heads")
 PAGES, PAGE_SIZE, MOST_PAGES = (

@@ -1,4 +1,4 @@
-"""Attention on tirx_triton.tiles, for Hopper and Blackwell, by the algorithm of attention.py.
+"""Attention on tirx_triton.tiles, for Hopper and Blackwell. Lesson 5 explains it.
 
 Tensors are (batch, heads, length, size), with a size of 64 or 128. k and v may have fewer heads.
 """

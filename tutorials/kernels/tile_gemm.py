@@ -26,12 +26,13 @@ def gemm(
     BLOCK_N: T.constexpr = 256,
     STAGES: T.constexpr = 4,
     CLUSTER: T.constexpr = 1,
+    OVERLAP: T.constexpr = True,
     SMS: T.constexpr = None,
 ):
     """c = a @ b.T"""
     block = tiles.Block(cluster=CLUSTER, multiprocessors=SMS)
     ring = block.ring(STAGES, tiles.Box(a, 128, 64), tiles.Box(b, BLOCK_N, 64, multicast=True))
-    out = block.output(c, BLOCK_N, overlap=True)
+    out = block.output(c, BLOCK_N, overlap=OVERLAP)
     order = tiles.Bands(block, (M, N), (128, BLOCK_N), band=16 // CLUSTER)
     block.launch(order.grid)
     with block.producer():

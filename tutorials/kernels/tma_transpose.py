@@ -5,37 +5,14 @@ from typing import Any
 from tvm_tirx.backend.cuda.lang import SMEMPool
 from tvm_tirx.script import tirx as T
 
+from .tma import NO_SWIZZLE, TMA_LOAD, TMA_STORE, describe
+
 rows = T.dynamic("rows", "int32")
 columns = T.dynamic("columns", "int32")
 
 BOX = 32  # rows and columns: a row of a box is 128 bytes
 BOX_BYTES = BOX * BOX * 4
 WARPS = 4  # a block takes 2 x 2 boxes, one for each warp
-NO_SWIZZLE, SWIZZLE_128B = 0, 3
-
-TMA_LOAD = "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
-TMA_STORE = "cp.async.bulk.tensor.2d.global.shared::cta.tile.bulk_group"
-
-# Describe the tensor.
-#
-# A tensor map is 128 bytes that hold a tensor's address, sizes and strides, and the size of a box.
-# The code before `T.device_entry` runs on the host and encodes it, and the kernel gets it as a
-# parameter. Dimensions go innermost first, so columns come before rows.
-
-
-@T.inline
-def describe(matrix, swizzle):
-    tensor_map: T.let[T.handle("tensormap")] = T.stack_alloca("tensormap", 1)
-    T.cuda.tensormap_encode_tiled(
-        *(tensor_map, matrix.data),
-        *(matrix.shape[1], matrix.shape[0], T.int64(matrix.shape[1]) * 4),  # sizes, row stride
-        *(BOX, BOX, 1, 1),  # box, element strides
-        descriptor_dtype="float32",
-        rank=2,
-        swizzle=swizzle,
-    )
-    return tensor_map
-
 
 # Wait for the bytes.
 #
@@ -83,8 +60,8 @@ def transpose(
     *,
     SWIZZLE: T.constexpr,
 ):
-    x_map = describe(x, SWIZZLE)
-    out_map = describe(out, SWIZZLE)
+    x_map = describe(x, BOX, swizzle=SWIZZLE)
+    out_map = describe(out, BOX, swizzle=SWIZZLE)
     grid = (T.ceildiv(rows, 2 * BOX), T.ceildiv(columns, 2 * BOX))
     T.device_entry(launch=T.cuda.LaunchConfig(grid=grid, block=WARPS * 32))
     boxes = T.alloc_shared((WARPS, BOX * BOX), "float32", align=1024)  # the swizzle's period
@@ -126,7 +103,7 @@ def first_box(
     ALIGN: T.constexpr = 128,
     SIZE: T.constexpr = BOX_BYTES,
 ):
-    x_map = describe(x, NO_SWIZZLE)
+    x_map = describe(x, BOX, swizzle=NO_SWIZZLE)
     T.device_entry(launch=T.cuda.LaunchConfig(grid=1, block=BOX))
     pool = SMEMPool()
     barrier = pool.alloc((1,), "uint64", align=8)
