@@ -7,8 +7,9 @@ needs all the rows. A collective followed by a GEMM leaves the tensor cores idle
 travel. Here one kernel sends its rows and multiplies whichever have arrived.
 
 With fewer GPUs than ranks, the ranks share a GPU and take turns on it. That gives the right
-result, and says nothing about speed. With no GPU this only compiles the kernel. PyTorch's CUDA
-builds bring NVSHMEM; beside any other, run `pip install '.[nvshmem]'` in a clone.
+result, and says nothing about speed. The GEMM is on tiles, so it needs Hopper or Blackwell. With
+no GPU this only compiles the kernel. PyTorch's CUDA builds bring NVSHMEM; beside any other, run
+`pip install '.[nvshmem]'` in a clone.
 """
 
 import os
@@ -53,14 +54,14 @@ def symmetric(*shape: int, dtype: torch.dtype) -> torch.Tensor:
 
 
 # The kernel is in kernels/all_gather_gemm.py. It puts each chunk of its shard into every rank's
-# `gathered`, with a flag that NVSHMEM sets after the data, and waits for a flag before each tile.
+# `gathered`, with a flag that NVSHMEM sets after the data. The rest is the GEMM of lesson 5, whose
+# producer waits for a flag before it loads each tile.
 #
 # The flags are never cleared: each call sets them to a higher `step`. A rank cannot finish a step
 # until all ranks have begun it, so none is more than one step ahead. Two halves of `gathered`,
 # used in turn, then keep a fast rank from overwriting what a slow one still reads.
 #
-# A kernel that waits is launched cooperatively, so its grid must fit the GPU at once. If ptxas
-# warns that it serialises wgmma, the cause is NVSHMEM's functions that are called, not inlined.
+# A kernel that waits is launched cooperatively, so its grid must fit the GPU at once.
 
 
 def main() -> None:

@@ -1,10 +1,12 @@
-"""The kernel of the NVSHMEM tutorial: c = all_gather(shard) @ b.T in bf16, in one launch."""
+"""The kernel of the NVSHMEM tutorial: c = all_gather(shard) @ b.T in bf16, in one launch.
 
-import triton
-import triton.language as tl
+N and K are multiples of 8.
+"""
+
 from tvm_tirx.script import tirx as T
 
 import tirx_triton
+from tirx_triton import tiles
 
 RANKS = T.dynamic("RANKS", "int32")
 ROWS = T.dynamic("ROWS", "int32")  # of each rank's shard
@@ -12,24 +14,20 @@ CHUNKS = T.dynamic("CHUNKS", "int32")  # the pieces in which a shard travels
 M = T.dynamic("M", "int32")
 N = T.dynamic("N", "int32")
 K = T.dynamic("K", "int32")
-TILE = 128
+TILE = 64  # rows in a chunk, and in a tile of c
+COLUMNS = 256
 
 
-@triton.jit
-def multiply_tile(a, b, c, column, N, K, TILE: tl.constexpr):
-    """TILE rows of `a` times TILE rows of `b`. Plain Triton is enough for this half."""
-    rows, columns = tl.arange(0, TILE)[:, None], column + tl.arange(0, TILE)[None, :]
-    total = tl.zeros((TILE, TILE), tl.float32)
-    for start in range(0, K, 32):
-        k = start + tl.arange(0, 32)
-        left = tl.load(a + rows * K + k[None, :], k[None, :] < K, 0)
-        right = tl.load(b + columns * K + k[:, None], (columns < N) & (k[:, None] < K), 0)
-        total = tl.dot(left, right, total)
-    tl.store(c + rows * N + columns, total, columns < N)
+@T.inline
+def locate(tile, me):
+    """Whose rows a tile needs, which chunk of them, and its column. This rank's own come first."""
+    across = T.ceildiv(N, COLUMNS)
+    owner = (me + RANKS - tile // across // CHUNKS) % RANKS
+    return owner, tile // across % CHUNKS, tile % across * COLUMNS
 
 
 @tirx_triton.jit
-@T.function
+@T.jit
 def all_gather_gemm(
     shard: T.Tensor((ROWS, K), "bfloat16"),
     b: T.Tensor((N, K), "bfloat16"),
@@ -40,7 +38,11 @@ def all_gather_gemm(
     blocks: T.int32,
 ):
     assert ROWS == CHUNKS * TILE and M == RANKS * ROWS, "the shapes do not agree"
-    T.device_entry(launch=T.cuda.LaunchConfig(grid=blocks, block=256))
+    # With one consumer no registers move, so the producer has enough for NVSHMEM's functions.
+    block = tiles.Block(consumers=1)
+    ring = block.ring(4, tiles.Box(gathered, TILE, 64), tiles.Box(b, COLUMNS, 64))
+    out = block.output(c, COLUMNS)
+    block.launch(blocks)
     me, half = T.nvshmem.my_pe(), T.int32(step % 2)
 
     # Send each chunk to each rank, this one included. The flag is set once the chunk is there.
@@ -54,16 +56,23 @@ def all_gather_gemm(
             (me + job // CHUNKS) % RANKS,
         )
 
-    # Multiply this rank's own rows first, while the others' are on their way.
-    across = T.ceildiv(N, TILE)
-    for tile in range(T.cuda.block_idx("x"), RANKS * CHUNKS * across, blocks):
-        owner = (me + RANKS - tile // across // CHUNKS) % RANKS
-        piece = tile // across % CHUNKS
-        if T.cuda.thread_idx("x") == 0:  # the others wait at the start of block_call
+    # Multiply the rows that have arrived, while the others are on their way.
+    count = RANKS * CHUNKS * T.ceildiv(N, COLUMNS)
+    with block.producer():
+        for tile in T.serial(T.cuda.block_idx("x"), count, step=blocks, unroll=False):
+            owner, piece, column = locate(tile, me)
             T.nvshmem.wait_until(arrived.ptr_to([owner, piece]), "ge", step)
-        rows = gathered.ptr_to([half, owner, piece * TILE, 0])
-        out = c.ptr_to([owner * ROWS + piece * TILE, 0])
-        tirx_triton.block_call(multiply_tile, rows, b, out, tile % across * TILE, N, K, TILE)
-
-    if T.cuda.thread_idx("x") == 0:
+            T.ptx.fence.proxy.async_()  # shows the rows to TMA
+            for k in T.serial(0, K, step=64, unroll=False):
+                ring.load((half, owner, piece * TILE, k), (column, k))
         T.nvshmem.quiet()  # after this the caller may overwrite `shard`
+    with block.consumer():
+        for tile in T.serial(T.cuda.block_idx("x"), count, step=blocks, unroll=False):
+            owner, piece, column = locate(tile, me)
+            total = tiles.Accumulator(COLUMNS)
+            for _ in T.serial(0, K, step=64, unroll=False):
+                left, right = ring.wait()
+                total.multiply(left, right.T)
+                total.wait()
+                ring.release()
+            out.store(total, (owner * ROWS + piece * TILE, column))
