@@ -28,7 +28,7 @@ import numpy as np
 from fuzz import programs, reference
 from fuzz.workers import Outcome, Worker
 
-FAMILIES = ("plain", "rows")
+FAMILIES = ("plain", "rows")  # about one cooperative program in seven also converts
 _FAILURES = ("differed", "raised", "aborted", "hung")
 
 
@@ -79,9 +79,10 @@ def check(program, place):
 
     if place == "interpreter" and "Triton call" in program.features:
         return "thread_call takes no function of Triton's interpreter"
+    style = "minimal" if len(program.source) % 2 else "triton"
     with judge._parsed(program) as function:
         try:
-            module = tirx_triton.to_triton(function, harness.ARCH, style="triton")
+            module = tirx_triton.to_triton(function, harness.ARCH, style=style)
         except tirx_triton.CompileError as error:
             if "plain Triton: " not in error.message:
                 raise

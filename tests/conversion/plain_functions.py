@@ -157,7 +157,7 @@ def calling_triton():
         T.device_entry(launch=Config(grid=1, block=64))
         i = T.cuda.thread_idx("x")
         total, larger = thread_call(sum_and_larger, x[i], i)
-        out[i] = T.float32(total) + larger + thread_call(tl.rand, 7, i)
+        out[i] = T.Select(i < 32, T.float32(total) + larger, thread_call(tl.rand, 7, i))
 
     return callees
 

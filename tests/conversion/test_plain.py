@@ -197,6 +197,18 @@ def obstacles():
         T.device_entry(launch=Config(grid=1, block=32))
         T.ptx["st.global.f32"](x.ptr_to([0]), T.float32(7))  # PTX instruction
 
+    unfused = {"cuda": {"nvrtc": ["--fmad=false"]}}
+
+    @T.function
+    def multiplies(x: Floats):
+        T.device_entry(launch=Config(grid=1, block=1), backend_config=unfused)
+        x[0] = x[1] * x[2] + x[3]  # may fuse
+
+    @T.function
+    def negates(x: Floats, out: T.Tensor((1,), "uint32")):
+        T.device_entry(launch=Config(grid=1, block=1))
+        out[0] = T.reinterpret(x[0], ty="uint32") ^ T.uint32(2**31)  # sign bit
+
     @T.function
     def branches(x: Floats):
         T.device_entry(launch=Config(grid=1, block=32))
@@ -208,7 +220,11 @@ def obstacles():
         "PTX instruction",
         "more than arithmetic",
     ]
-    return zip([shares, waits, assembles, branches], reasons, strict=True)
+    return zip(
+        [shares, waits, assembles, branches, multiplies, negates],
+        [*reasons, "may fuse", "sign bit"],
+        strict=True,
+    )
 
 
 @triton.jit

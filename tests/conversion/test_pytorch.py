@@ -316,6 +316,20 @@ def test_inductors_own_code_launches_in_place_and_copies_nothing(style, kernel, 
     assert f"{kernel}_on_views" in code and not re.search(r"buf\d+ = empty_strided", code)
 
 
+def test_inductors_own_code_holds_a_plain_kernels_helpers_at_any_size():
+    @T.function
+    def rotate(x: Floats, out: Floats):
+        T.device_entry(launch=Config(grid=T.ceildiv(n, 64), block=64))
+        i = T.cuda.block_idx("x") * 64 + T.cuda.thread_idx("x")
+        if i < n:
+            out[i] = x[(i - 3) % n]
+
+    call, _ = as_operator("rotate", convert(rotate, "triton").rotate, lambda x: x.shape)
+    compiled = torch.compile(call, fullgraph=True, dynamic=True)
+    for (x,) in (on_device(torch.randn(size)) for size in (100, 256)):
+        assert torch.equal(compiled(x), x.roll(3))
+
+
 @pytest.mark.parametrize("compiled", [False, True])
 def test_autograd_sees_a_write_and_not_a_read(compiled):
     call = convert(count).count

@@ -17,7 +17,7 @@ from tirx_triton.host.python_arithmetic import Text, any_of
 from tirx_triton.ir.ops import Effect
 from tirx_triton.ir.types import TENSOR_MAP, UINT8, Kind
 
-_LOCALS = ("traced", "device", "grid", "blocks")
+_LOCALS = ("traced", "device", "grid", "blocks", "options")
 _BUSY_GRID = 1024  # programs: about as many as a large GPU holds at once
 _DEPENDENT = "programmatic_stream_serialization"
 _SHAPES = ("grid", "block", "cluster")

@@ -43,8 +43,20 @@ class _Parentheses(ast.NodeTransformer):
         for side in ("left", "right") if isinstance(node.op, _ON_BITS) else ():
             operand = getattr(node, side)
             if isinstance(operand, ast.BinOp) and type(operand.op) is not type(node.op):
-                setattr(node, side, ast.Name(f"({ast.unparse(operand)})", ast.Load()))
+                setattr(node, side, _enclosed(operand))
         return node
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        self.generic_visit(node)
+        node.left, *node.comparators = (
+            _enclosed(each) if isinstance(getattr(each, "op", None), _ON_BITS) else each
+            for each in (node.left, *node.comparators)
+        )
+        return node
+
+
+def _enclosed(node: ast.expr) -> ast.expr:
+    return ast.Name(f"({ast.unparse(node)})", ast.Load())
 
 
 def _names(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set[str]:
@@ -54,10 +66,24 @@ def _names(node: ast.AST, context: type[ast.expr_context] = ast.Load) -> set[str
 def _live(block: list[ast.stmt], needed: set[str]) -> list[ast.stmt]:
     """The statements that matter to those after them. `needed` becomes what they need in turn."""
     kept: list[ast.stmt] = []
+    copy = None  # the last that was kept, if it only gives a variable a new name
     for node in reversed(block):
         if isinstance(node, ast.Assign):
+            if (
+                copy
+                and kept[-1] is copy
+                and ast.unparse(copy.value) == ast.unparse(node.targets[0])
+            ):
+                needed -= _names(kept.pop())
+                needed |= _names(copy, ast.Store)
+                node = ast.Assign(copy.targets, node.value, lineno=0)
             targets = _names(node, ast.Store)
             if targets & needed:
+                copy = (
+                    node
+                    if isinstance(node.value, ast.Name) and node.value.id not in needed
+                    else None
+                )
                 needed -= targets
                 needed |= _names(node)
                 kept.append(_augmented(node))

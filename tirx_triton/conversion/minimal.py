@@ -67,8 +67,8 @@ class MinimalLauncher(Launcher):
         return result
 
     def start(self, node: ir.Launch, kernel: DeviceKernel, arguments: dict[str, str]) -> None:
-        passed = ", ".join(
-            [*arguments.values(), *self.options(node, kernel), "enable_fp_fusion=True"]
-        )
+        passed = ", ".join([*arguments.values(), *self.options(node, kernel), "**options"])
+        # Triton 3.9 warns unless a launch names this. A graph makes its own choice.
+        self.emit(f"options = {{}} if {self.is_symbolic} else {{'enable_fp_fusion': True}}")
         with self.under("with torch.cuda.device(-1 if device.index is None else device.index)"):
             self.emit(f"{kernel.name}[grid]({passed})")

@@ -90,6 +90,8 @@ class Callees:
         if odd or "tensor<" in traced.ttir or any(o.type.is_address for o in callee.operands):
             found = odd[0] if odd else "tensors or pointers"
             raise Obstacle(f"{callee.name} is more than arithmetic on scalars: it has {found}")
+        if "arith.mulf" in traced.ttir:
+            writer.allow_fusing()
         passed = iter(node.args[1:])
 
         def spelt(given: object) -> str:

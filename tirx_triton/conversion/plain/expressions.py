@@ -77,6 +77,7 @@ class Expressions:
         self.obstacles: dict[ir.Var, Obstacle] = {}  # that stand only if the variable is used
         self.sizes: list[Counter[int]] = []  # the factors of each tensor's number of elements
         self._keys = restoring.Keys()
+        self._bit_uses: set[tuple[str, int]] = set()
 
     def call_foreign(self, node: ir.Call) -> Value | None:
         """A call of the program's own function or of Triton's. None if it is neither."""
@@ -172,6 +173,22 @@ class Expressions:
             lanes.append(result)
         return self.body.joined(lanes)
 
+    def allow_fusing(self) -> None:
+        """Of a product. Whoever launches a Triton kernel decides that, and a graph would not say."""
+        if not self.options.fmad:
+            raise Obstacle("Triton may fuse a multiply-add, which --fmad=false forbids")
+
+    def note_bits(self, use: str, type: Type) -> None:
+        """LLVM makes `neg` or `abs` of the two uses together, and those lose a NaN's bits."""
+        self._bit_uses.add((use, type.bits))
+        if sum(bits == type.bits for _, bits in self._bit_uses) > 1:
+            raise Obstacle("it may change a float's sign bit, and Triton would then change a NaN")
+
+    def bitcast(self, value: Value, type: Type) -> Value:
+        if value.type.kind is Kind.FLOAT and type.is_integer:
+            self.note_bits("reads a float", type)
+        return values.bitcast(value, type)
+
     def factors(self, node: ir.Expr) -> Counter[int]:
         if isinstance(node, ir.Call) and node.op == "mul":
             return self.factors(node.args[0]) + self.factors(node.args[1])
@@ -196,7 +213,14 @@ def _binary(writer: Expressions, node: ir.Call) -> Value:
         return binary(node.op, *map(writer.value_as, node.args, wanted))
     if node.op == "mod" and node.type.kind is Kind.FLOAT:
         return _function(writer, "fmod", node.type, node.args)
+    if node.op == "mul" and node.type.kind in (Kind.FLOAT, Kind.MINIFLOAT):
+        writer.allow_fusing()
     a, b = writer.operands(node)
+    if node.type.is_integer and node.op in ("add", "sub", "bitwiseand", "bitwiseor", "bitwisexor"):
+        sign = 1 << node.type.bits - 1
+        numbers = {int(each.number) % (2 * sign) for each in (a, b) if each.number is not None}
+        if (sign - 1 if node.op == "bitwiseand" else sign) in numbers:
+            writer.note_bits("changes a sign", node.type)
     is_single = node.type.kind is Kind.FLOAT and node.type.bits <= 32
     if node.op == "div" and is_single and writer.options.precise_div:
         return convert(derived(FLOAT32, "tl.div_rn({}, {})", for_math(a), for_math(b)), a.type)
@@ -257,13 +281,13 @@ def _cast(writer: Expressions, node: ir.Call) -> Value:
         return writer.value_as(source, node.type)
     if source.type.lanes != node.type.lanes or node.type.is_address:
         raise Obstacle(f"Triton cannot reinterpret {source.type} as {node.type}")
-    return values.bitcast(writer.value_as(source, source.type), node.type.scalar)
+    return writer.bitcast(writer.value_as(source, source.type), node.type.scalar)
 
 
 @rule("cuda.uint_as_float", "cuda.float_as_uint")
 def _bits(writer: Expressions, node: ir.Call) -> Value:
     source = UINT32 if node.op == "cuda.uint_as_float" else FLOAT32
-    return values.bitcast(writer.value_as(node.args[0], source), node.type)
+    return writer.bitcast(writer.value_as(node.args[0], source), node.type)
 
 
 @rule("cuda.half2float", "cuda.bfloat162float")

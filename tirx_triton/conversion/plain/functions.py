@@ -184,8 +184,6 @@ def _names_in(nodes: Iterable[ir.Node]) -> set[str]:
 def _check_launches(kernel: ir.Kernel, sites: Iterable[Site]) -> None:
     if kernel.block is None:
         raise Obstacle("the shape of its block is not a constant")
-    if not kernel.options.fmad:
-        raise Obstacle("it forbids fused multiply-adds, which a Triton kernel cannot do by itself")
     for site in sites:
         for name in site.node.fields:
             if name.partition(".")[0] not in ("grid", "block"):
@@ -231,8 +229,6 @@ def of_element(
     body = Body(None, names, _names_in(ir.walk(block)))
     writer = Statements(body, options, helpers, callees)
     with errors_at(function.loc):
-        if not options.fmad:
-            raise Obstacle("it forbids fused multiply-adds, which its caller decides")
         given = _converted(body, params)
         writer.values.update({var: replace(value, varies=True) for var, value in given.items()})
         first, *others = [*params.values()] or [""]

@@ -15,7 +15,7 @@ from tirx_triton import ir
 from tirx_triton.analysis import integers
 from tirx_triton.analysis.effects import effects_of
 from tirx_triton.analysis.integers import Sum
-from tirx_triton.ir.types import BOOL, INT32, STRING
+from tirx_triton.ir.types import BOOL, INT32, STRING, Kind
 
 POSITION = ir.Var(INT32, "position")  # the thread's index along x in the whole grid
 _REGISTERS = {"tid": "thread_idx", "ntid": "block_dim", "ctaid": "block_idx", "nctaid": "grid_dim"}
@@ -130,6 +130,13 @@ def _without_register(node: ir.Expr) -> ir.Expr:
 
 def _rounding_down(keys: Keys, node: ir.Expr) -> ir.Expr:
     match node:
+        case ir.Call(op="add", args=[ir.Call(op="div" | "mod", args=[a, b]) as first, correction]):
+            if not (_is_index(node) and isinstance(b, ir.Const) and b.value > 0) or effects_of(a):
+                return node
+            sign = _call("rshift", _call("mod", a, b), node.type.bits - 1)
+            wanted = sign if first.op == "div" else _call("bitwiseand", b, sign)
+            is_known = node.type.kind is Kind.INT and keys.of(correction) == keys.of(wanted)
+            return _call(f"floor{first.op}", a, b) if is_known else node
         case ir.Let(var=rest, value=ir.Call(op="mod", args=[a, b]), body=body) if _is_index(node):
             pass
         case _:
@@ -137,7 +144,7 @@ def _rounding_down(keys: Keys, node: ir.Expr) -> ir.Expr:
     both_up = _call("and", _call("ge", b, 0), _call("ge", rest, 0))
     agree = _call("or", both_up, _call("and", _call("lt", b, 0), _call("le", rest, 0)))
     sign = _call("rshift", rest, node.type.bits - 1)
-    is_positive = isinstance(b, ir.Const) and b.value > 0
+    is_positive = isinstance(b, ir.Const) and b.value > 0 and node.type.kind is Kind.INT
     op, whole = "floormod", rest
     lower, shifted = _call("add", rest, b), _call("add", rest, _call("bitwiseand", b, sign))
     if isinstance(body, ir.Let) and keys.of(body.value) == keys.of(_call("div", a, b)):
