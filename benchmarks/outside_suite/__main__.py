@@ -13,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from benchmarks import pages
+from tirx_triton.report import BUDGET
 
 from .cases import Case
 from .collecting import collect
@@ -67,7 +68,7 @@ def main() -> int:
     parser.add_argument("cache", type=Path, help="a folder for the compiled kernels and the cases")
     parser.add_argument("--files", default="analysis_tools", help="a pattern for files of tests")
     parser.add_argument("--only", default="", help="a pattern for tests, whose reports are printed")
-    parser.add_argument("--budget", type=int, default=100_000, help="for each check")
+    parser.add_argument("--budget", type=int, default=BUDGET, help="for each check")
     parser.add_argument("--output", type=Path, help="a file for the tables")
     options = parser.parse_args()
     if not (options.source / "tirx_harness" / "tests").is_dir():
