@@ -8,9 +8,9 @@ from tirx_triton.host import format
 from tirx_triton.runtime.gpu import Gpus
 from tirx_triton.runtime.variants import AsWritten
 
-class Function:
+class CompiledFunction:
     def __init__(
-        self, name: str, code: format.Function, kernels: list[KernelInfo], gpus: Gpus
+        self, name: str, code: format.HostFunction, kernels: list[KernelInfo], gpus: Gpus
     ) -> None:
         """Raises ValueError if `code` is malformed."""
 
@@ -20,8 +20,8 @@ class Function:
     def _launch(self, args: tuple[object, ...]) -> Any: ...
     def _emulate(self, emulation: AsWritten, args: tuple[object, ...]) -> Any: ...
 
-def keep_call_slot(subclass: type[Function]) -> None:
-    """Send calls of its instances to Function.__call__, though it defines a `__call__`."""
+def keep_call_slot(subclass: type[CompiledFunction]) -> None:
+    """Send calls of its instances to CompiledFunction.__call__, though it defines a `__call__`."""
 
 def set_emulating(value: bool) -> None: ...
 def unload_module(module: int, device: int) -> None:

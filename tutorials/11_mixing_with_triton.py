@@ -126,7 +126,7 @@ def a_call_that_would_hang(device: torch.device) -> None:
 
 
 # docs/triton.md has the rules. For the other direction, `tirx_triton.to_triton` turns a TIRx
-# function into a Triton kernel, or into a function that Triton kernels call: see lesson 14.
+# function into a Triton kernel, or into a function that Triton kernels call: see lesson 13.
 
 if __name__ == "__main__":
     lesson.run(your_own_function, random_numbers, the_whole_block, a_call_that_would_hang)

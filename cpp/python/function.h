@@ -15,10 +15,10 @@
 
 namespace tirx_triton {
 
-class Function {
+class CompiledFunction {
  public:
-  Function(const StoredFunction& stored, bool hidden_writes, std::vector<KernelInfo> kernels,
-           nb::object gpu)
+  CompiledFunction(const StoredFunction& stored, bool hidden_writes,
+                   std::vector<KernelInfo> kernels, nb::object gpu)
       : program_(stored, std::move(kernels)),
         gpu_(std::move(gpu)),
         readable_(program_.params.size()) {
@@ -29,7 +29,7 @@ class Function {
       if (param.writes != Writes::kNo || hidden_writes) written_.push_back(i);
     }
   }
-  Function(const Function&) = delete;
+  CompiledFunction(const CompiledFunction&) = delete;
 
   const std::string& name() const { return program_.name; }
 

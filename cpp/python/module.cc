@@ -66,7 +66,7 @@ void Raise(const Error& error, const std::string& message) {
 
 // Runs a call, and turns what it throws into Python's error state.
 template <typename Body>
-PyObject* Guarded(const Function& function, Body body) {
+PyObject* Guarded(const CompiledFunction& function, Body body) {
   try {
     return body().release().ptr();
   } catch (const Error& error) {
@@ -87,7 +87,7 @@ bool emulating = false;
 // Any other call goes to the subclass's _divert.
 PyObject* CallSlot(PyObject* self, PyObject* arguments, PyObject* keywords) {
   if (!nb::inst_ready(self)) return PyErr_Format(PyExc_TypeError, "the kernel is uninitialised");
-  Function& function = *nb::inst_ptr<Function>(self);
+  CompiledFunction& function = *nb::inst_ptr<CompiledFunction>(self);
   return Guarded(function, [&] {
     if (keywords != nullptr && PyDict_GET_SIZE(keywords) != 0) {
       Refuse("expected positional arguments, got keywords");
@@ -101,7 +101,7 @@ PyObject* CallSlot(PyObject* self, PyObject* arguments, PyObject* keywords) {
   });
 }
 
-nb::object Launch(Function& function, nb::tuple arguments) {
+nb::object Launch(CompiledFunction& function, nb::tuple arguments) {
   return Checked(Guarded(function, [&] {
     return function.Call(PySequence_Fast_ITEMS(arguments.ptr()), arguments.size());
   }));
@@ -117,7 +117,7 @@ void UnloadModule(Word module, int device) {
   driver.pop_context.call(&context);
 }
 
-nb::object Emulate(Function& function, nb::handle emulation, nb::tuple arguments) {
+nb::object Emulate(CompiledFunction& function, nb::handle emulation, nb::tuple arguments) {
   return Checked(Guarded(function, [&] {
     return function.Emulate(emulation, PySequence_Fast_ITEMS(arguments.ptr()), arguments.size());
   }));
@@ -147,12 +147,12 @@ NB_MODULE(_core, module) {
     }
   });
 
-  nb::class_<Function>(module, "Function", nb::type_slots(function_slots))
+  nb::class_<CompiledFunction>(module, "CompiledFunction", nb::type_slots(function_slots))
       .def("__init__",
-           [](Function* self, const std::string& name, nb::handle code, nb::list kernels,
+           [](CompiledFunction* self, const std::string& name, nb::handle code, nb::list kernels,
               nb::object gpu) {
-             new (self) Function(ReadFunction(name, code), Get<bool>(code, "hidden_writes"),
-                                 ReadKernels(kernels), std::move(gpu));
+             new (self) CompiledFunction(ReadFunction(name, code), Get<bool>(code, "hidden_writes"),
+                                         ReadKernels(kernels), std::move(gpu));
            })
       .def("_launch", Launch)
       .def("_emulate", Emulate);

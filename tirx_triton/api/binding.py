@@ -26,7 +26,7 @@ OMITTED = ...  # an argument that was not passed. To torch.compile, this is a co
 MISSES = (KeyError, TypeError, AttributeError, IndexError)
 
 
-class Facts(NamedTuple):
+class Selection(NamedTuple):
     """All of a call that selects a specialisation."""
 
     given: tuple[object, ...]  # for each constexpr
@@ -103,7 +103,7 @@ class Binder:
         function.__qualname__ = self._template.name
         return function
 
-    def facts(self, args: Arguments, kwargs: Values) -> tuple[Facts, Arguments]:
+    def facts(self, args: Arguments, kwargs: Values) -> tuple[Selection, Arguments]:
         try:
             bound, arguments = self._bind(*args, **kwargs)
         except TypeError as error:
@@ -111,14 +111,14 @@ class Binder:
         for name, value in bound.items():
             if value is OMITTED and name not in self.inferred and name not in self._defaults:
                 raise self._refusal(f"missing the argument {name!r}")
-        facts = Facts(
+        facts = Selection(
             tuple([bound[name] for name in self.constexprs]),
             tuple([bound[name] is None for name in self._optionals]),
             tuple([_read(mention, bound[mention.parameter]) for mention in self._mentions]),
         )
         return facts, arguments
 
-    def values(self, facts: Facts) -> dict[str, object]:
+    def values(self, facts: Selection) -> dict[str, object]:
         """The arguments of `specialize` for a call. Raises ArgumentError if two facts conflict."""
         values = dict(zip(self.constexprs, facts.given, strict=True))
         reinterpreted = set()

@@ -11,7 +11,7 @@ from collections.abc import Hashable, Sequence
 from typing import Any, Generic, NoReturn, Self, TypeVar
 
 from tirx_triton.api import references
-from tirx_triton.api.binding import MISSES, Arguments, Binder, Facts, Values
+from tirx_triton.api.binding import MISSES, Arguments, Binder, Selection, Values
 from tirx_triton.errors import ArgumentError
 from tirx_triton.frontend.constexprs import exact_values
 from tirx_triton.frontend.templates import Template
@@ -116,12 +116,12 @@ class Specialising(abc.ABC, Generic[_L]):
         if direct.has_fakes(arguments):
             from tirx_triton.pytorch import constants
 
-            facts = Facts(*constants.concrete((*facts,)))
+            facts = Selection(*constants.concrete((*facts,)))
         return self._launcher_for(facts, direct.gpu_of(arguments)), arguments
 
     def _launcher_for(self, facts: Sequence[Any], device: object) -> _L:
         with on_device(device):
-            return self._launcher(self.binder.values(Facts(*facts)))
+            return self._launcher(self.binder.values(Selection(*facts)))
 
     def _launcher(self, values: Values) -> _L:
         key = exact_values(values), mode.arch

@@ -10,7 +10,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tirx_triton.api.binding import MISSES, Arguments, Binder, Facts, Values
+from tirx_triton.api.binding import MISSES, Arguments, Binder, Selection, Values
 from tirx_triton.api.jit_base import Specialising, on_device
 from tirx_triton.errors import ArgumentError, CompileError
 from tirx_triton.frontend.constexprs import exact_values
@@ -205,7 +205,7 @@ class FunctionOperator:
 
     def _plan(self, args: Arguments) -> tuple[Plan, Arguments]:
         facts, inputs = self._binder.facts(args, {})
-        values = self._binder.values(Facts(*constants.concrete((*facts,))))
+        values = self._binder.values(Selection(*constants.concrete((*facts,))))
         key = exact_values(values), mode.arch
         if key not in self._by_values:
             with on_device(direct.gpu_of(inputs)):

@@ -84,9 +84,6 @@ class HostFunction(TypedDict):
     code: list[Instruction]
 
 
-Function = HostFunction  # the old name
-
-
 class HostProgram(TypedDict):
     version: int
     entry: str | None

@@ -19,7 +19,7 @@ class Candidate(Protocol):
     """A Kernel."""
 
     _artifact: Artifact
-    _function: format.Function
+    _function: format.HostFunction
 
     @property
     def _contact(self) -> Contact: ...

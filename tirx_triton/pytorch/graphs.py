@@ -111,7 +111,7 @@ def _register(launcher: Launcher, kinds: Sequence[str], emulated: bool) -> str:
 
 
 def _obstacle(
-    functions: Sequence[format.Function], writes: schemas.Writes, kinds: Sequence[str]
+    functions: Sequence[format.HostFunction], writes: schemas.Writes, kinds: Sequence[str]
 ) -> str | None:
     params = functions[0]["params"]
     if len(kinds) != len(params):

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tirx_triton.host import format
 
 # A function that an operator may run, with the names that its parameters have in the operator.
-Variant = tuple[Sequence[str], format.Function]
+Variant = tuple[Sequence[str], format.HostFunction]
 
 
 class Writes(NamedTuple):

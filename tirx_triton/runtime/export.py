@@ -58,7 +58,7 @@ def _cubins(artifact: Artifact) -> Iterator[str]:
     yield f"const std::vector<KernelInfo> kKernels = {kernels};"
 
 
-def _function(name: str, function: format.Function) -> str:
+def _function(name: str, function: format.HostFunction) -> str:
     if not re.fullmatch(r"\w+", name, re.ASCII):
         raise ValueError(f"cannot export {name!r}: its name is not an identifier of C")
     if any(step["op"] == "call_packed" and step["texts"][0] == HOOK for step in function["code"]):

@@ -48,7 +48,7 @@ class _Assembly(Mapping[str, Any]):
 
 
 # Stands in for the entry of a module that has none.
-_NO_FUNCTION = format.Function(
+_NO_FUNCTION = format.HostFunction(
     params=[], result="void", hidden_writes=False, registers=0, constants=[], code=[]
 )
 
@@ -62,7 +62,7 @@ def holds_its_grid(name: str) -> TypeError:
     )
 
 
-class Kernel(_core.Function):
+class Kernel(_core.CompiledFunction):
     """A compiled TIRx function or module. Call it with the function's own arguments.
 
     The call checks them, raising ArgumentError before anything is launched, and then launches on

@@ -1,6 +1,6 @@
 """TIRx as Triton: convert a function to a kernel that a Triton project can read, edit and keep.
 
-    python tutorials/14_to_triton.py
+    python tutorials/13_to_triton.py
 
 With no GPU, Triton's own interpreter runs the converted kernel.
 """
