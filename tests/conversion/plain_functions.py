@@ -73,7 +73,7 @@ def rounding(x: Floats, out: T.Tensor((7, n), "float32")):
     i = T.cuda.thread_idx("x")
     out[0, i], out[1, i], out[2, i] = T.round(x[i]), T.trunc(x[i]), T.floor(x[i])
     out[3, i], out[4, i], out[5, i] = T.ceil(x[i]), T.copysign(2.0, x[i]), T.abs(x[i])
-    out[6, i] = T.Select(x[i] > 1.0, T.float32(-0.0), -x[i])
+    out[6, i] = T.Select(not (x[0] < 0.0 and x[i] <= 1.0), T.float32(-0.0), -x[i])
 
 
 @T.function

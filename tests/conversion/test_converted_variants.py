@@ -69,7 +69,7 @@ def test_each_fact_is_tested(launched):
         source = getattr(module, launched[-1]).src
         assert all((mark in source) == (mark in ptx) for mark in (".v4.", ".nc.", "mul.hi"))
         chosen.add(launched[-1])
-    assert len(chosen) == 3 and launched[-1] == "bias_twice_kernel"
+    assert len(chosen) == 4 and launched[-1] == "bias_twice_kernel"
 
 
 def test_a_call_in_place_may_take_a_variant(launched):

@@ -99,6 +99,7 @@ class Body:
 
     def full(self, value: Value) -> Value:
         """With an element for each thread, and for each lane."""
+        value = values.broadcastable(value)
         if value.lanes > 1:
             self.require_threads(1, "a vector")
         if self.block is None:

@@ -174,7 +174,7 @@ class Expressions:
         return self.body.joined(lanes)
 
     def allow_fusing(self) -> None:
-        """Of a product. Whoever launches a Triton kernel decides that, and a graph would not say."""
+        """Of a product. A Triton kernel leaves that to its launch, which in a graph cannot say."""
         if not self.options.fmad:
             raise Obstacle("Triton may fuse a multiply-add, which --fmad=false forbids")
 

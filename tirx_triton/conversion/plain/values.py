@@ -104,19 +104,27 @@ def typed(value: Value) -> Value:
     return value if value.type in _NATIVE else tensor(value)
 
 
+def broadcastable(value: Value) -> Value:
+    """Triton's interpreter would broadcast a comparison of scalars in the type of its operands."""
+    if value.type is not BOOL or value.varies or value.is_python:
+        return value
+    return replace(value, text=f"tl.where({value.text}, True, False)")
+
+
 def spread(value: Value, lanes: int) -> Value:
     """A scalar as an operand of a vector operation."""
     if value.lanes == lanes:
         return value
     if lanes & (lanes - 1) or lanes > 16:
         raise Obstacle(f"a vector of {lanes} lanes is no axis of a Triton tensor here")
+    value = broadcastable(value)
     return replace(value, text=value.text + "[:, None]" * value.varies, lanes=lanes)
 
 
 def where(condition: Value, a: Value, b: Value) -> Value:
     if condition.number is not None:
         return a if condition.number else b
-    is_whole = a.type.is_integer
+    a, b, is_whole = broadcastable(a), broadcastable(b), a.type.is_integer
     bounds = integers.bounds_of("select", a.bounds, b.bounds) if is_whole else None
     result = derived(a.type, "tl.where({}, {}, {})", condition, typed(a), typed(b), range=bounds)
     return replace(result, loads=condition.loads | a.loads | b.loads)
@@ -212,6 +220,7 @@ def binary(op: str, a: Value, b: Value) -> Value:
             known, other = (a, b) if a.number is not None else (b, a)
             return other if bool(known.number) == (op == "bitwiseand") else known
         is_python = a.is_python and b.is_python
+        a, b = (broadcastable(a), broadcastable(b)) if a.varies or b.varies else (a, b)
         return derived(BOOL, f"({{}} {_BITWISE[op]} {{}})", a, b, is_python=is_python)
     if type.is_integer:
         return _of_integers(op, a, b)
