@@ -63,8 +63,9 @@ def pass_a_short_tensor(device: torch.device) -> None:
 # Memory is fastest when a thread moves 16 bytes at once, and ours moves 4. In CUDA we would rewrite
 # it with float4, and add a loop for the last few elements; kernels/first.py does that by hand. But
 # the compiler has already made a variant in which one thread does the work of four. It is right
-# only if `n` is a multiple of 4, and pays only on a large grid, so each call tests that. `asm_for`
-# gives the variant that a call selects, and its "remarks" say what it needs and what it gains.
+# only if `n` is a multiple of 4, so another has a tail for the last few elements. Both pay only on
+# a large grid, and each call tests that. `asm_for` gives the variant that a call selects, and its
+# "remarks" say what it needs and what it gains.
 #
 # Every variant gives the same bits. `optimize=False` launches the kernel exactly as written.
 
@@ -72,7 +73,7 @@ ROUND = 2**18
 
 
 def ask_the_optimiser(device: torch.device) -> None:
-    for length, is_vectorised in ((ROUND + 1, False), (ROUND, True)):
+    for length, is_vectorised in ((1000, False), (ROUND + 1, True), (ROUND, True)):
         a, b, out = vectors(length, device)
         stages = add.asm_for(a, b, out)
         print(f"\nWith {length} elements:\n{stages['remarks']}", end="")

@@ -19,7 +19,7 @@ from tirx_triton.ir.options import Options
 
 PACKAGE = Path(tirx_triton.__file__).parent
 PLACES = {k: v for k, v in vars(triton_private).items() if isinstance(v, triton_private.Names)}
-PUBLIC = {"triton", "triton.language", "triton.tools.tensor_descriptor"}
+PUBLIC = {"triton", "triton.language", "triton.language.extra", "triton.tools.tensor_descriptor"}
 SUPPORTED = r"Triton 3\.6 to 3\.9 is supported"
 # The driver defines the first once it has found a GPU. The others come and go with the version.
 NOT_ALWAYS = {"PyCUtensorMap", "kernel_unload_hook", "make_launcher", "set_short_ptr"}

@@ -140,6 +140,8 @@ def test_entry(name, monkeypatch):
     # Loading an operand may hide a float's bits behind a pure move.
     (template,) = [text for text in templates if text not in HIDING_MOVES] or templates[-1:]
     assert bare(template, opcode) == expected
+    if opcode.startswith("abs.s"):  # ptxas is given another spelling
+        expected = f"{expected.replace('abs', 'sad')}, 0, 0"
     assert without_registers(expected) in without_registers(stages["ptx"])
 
     compiler = compiler_for(kernel.options)

@@ -341,7 +341,7 @@ def test_python_and_an_exported_library_choose_the_same_variant(driver, tmp_path
         kernel(a, b)
         library.add_into(tvm_ffi.from_dlpack(a), tvm_ffi.from_dlpack(b))
     seen = [(launch["name"], launch["grid"][0]) for launch in driver.launches]
-    assert seen == [("add_into_kernel", blocks) for blocks in (1024, 4097, 4095) for _ in "ab"]
+    assert seen == [("add_into_kernel", blocks) for blocks in (1024, 1025, 4095) for _ in "ab"]
 
 
 def test_a_dropped_kernels_module_is_freed_at_the_next_load(driver, monkeypatch):

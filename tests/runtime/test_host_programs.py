@@ -1,6 +1,7 @@
 """The host side of a function: control flow, arithmetic, workspaces, calls and modules."""
 
 import copy
+import dataclasses
 import gc
 import json
 import weakref
@@ -16,7 +17,6 @@ from tvm_tirx.script import tirx as T
 
 import tirx_triton
 from tirx_triton import ArgumentError, CompileError
-from tirx_triton.cache.artifact import Artifact
 
 
 def integers(count):
@@ -256,7 +256,7 @@ def test_a_kernel_is_shared_by_copies_and_freed_with_the_last():
 
 
 def rebuilt(kernel, host):
-    return tirx_triton.Kernel(Artifact(host, kernel._artifact.binaries))
+    return tirx_triton.Kernel(dataclasses.replace(kernel._artifact, host=host))
 
 
 def test_the_host_program_survives_json():
