@@ -186,7 +186,8 @@ def show(seed, place):
     program = programs.generate(seed)
     print(judge.text_of(program))
     with judge._parsed(program) as function:
-        print(source_of(function, harness.ARCH, {}).partition("\ndef program(")[0], flush=True)
+        text = source_of(function, harness.ARCH, {}, style="auto")
+        print(text.partition("\ndef program(")[0], flush=True)
     print(f"# {check(program, place) or 'It passes'}.")
 
 

@@ -50,7 +50,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument(
         "--style",
         choices=conversion.STYLES,
-        help="with --emit triton: plain Triton where it can be, always, with brief checks, or PTX",
+        help="with --emit triton: plain Triton where it can be, always, with brief checks, or PTX "
+        "(the default)",
     )
     parser.add_argument("--kernel", help="only this device kernel, where there are several")
     parser.add_argument("--save", metavar="PATH", help="write a file for tirx_triton.load")
@@ -122,7 +123,7 @@ def _convert(options: argparse.Namespace) -> None:
             raise SystemExit("error: a saved kernel cannot be converted; name its TIRx function")
         constexprs = dict(options.constexprs)
         text = conversion.source_of(
-            function, options.arch, constexprs, style=options.style or "auto"
+            function, options.arch, constexprs, style=options.style or "ptx"
         )
     sys.stdout.write(text)
 

@@ -55,12 +55,12 @@ def centre(x: Matrix, out: Matrix):
 def the_kernel(device: torch.device) -> None:
     # `out` may overlap `x`, and Triton may give an element's load and its store to different
     # threads. The barriers keep their order. Delete them if your tensors never overlap.
-    print(tirx_triton.to_triton(centre).centre_kernel.src)
+    print(tirx_triton.to_triton(centre, style="triton").centre_kernel.src)
 
 
 # Step 2: a file of your own.
 #
-# The module needs only PyTorch and Triton. By default it also has helpers that stop torch.compile
+# The module needs only PyTorch and Triton. It also has helpers that stop torch.compile
 # from changing which arguments share memory. `style="minimal"` leaves a kernel, a launcher and its
 # checks. Under TRITON_INTERPRET=1 either takes CPU tensors.
 
@@ -88,8 +88,9 @@ def another_project(device: torch.device) -> None:
 
 # Step 3: what Triton has no words for.
 #
-# Shared memory, PTX and tensor cores are such things. That kernel still converts, but holds our PTX
-# under a comment that names the line. `style="triton"` makes it an error instead.
+# Shared memory, PTX and tensor cores are such things, and `style="triton"` makes them an error.
+# With `style="auto"`, that kernel holds our PTX under a comment that names the line. With no
+# `style`, every kernel does, and keeps our bits and our speed.
 
 
 def an_obstacle(device: torch.device) -> None:

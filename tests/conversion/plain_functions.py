@@ -32,7 +32,7 @@ def exits(x: Ints, out: Ints, limit: T.int32):
         while k > 0 and x[k] != 5:
             k -= 4
             if k == 13:
-                out[i] = -total
+                out[i] = 1 - total
                 T.gpu_thread_return()
         total += k
     if limit > 9:

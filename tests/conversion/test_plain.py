@@ -210,6 +210,11 @@ def obstacles():
         out[0] = T.reinterpret(x[0], ty="uint32") ^ T.uint32(2**31)  # sign bit
 
     @T.function
+    def sizes(x: T.Tensor((2,), "int32")):
+        T.device_entry(launch=Config(grid=1, block=1))
+        x[0] = 7 % T.abs(x[1])  # lowest integer
+
+    @T.function
     def branches(x: Floats):
         T.device_entry(launch=Config(grid=1, block=32))
         x[0] = tirx_triton.thread_call(halved_if_large, x[1])  # more than arithmetic
@@ -221,8 +226,8 @@ def obstacles():
         "more than arithmetic",
     ]
     return zip(
-        [shares, waits, assembles, branches, multiplies, negates],
-        [*reasons, "may fuse", "sign bit"],
+        [shares, waits, assembles, branches, multiplies, negates, sizes],
+        [*reasons, "may fuse", "sign bit", "lowest integer"],
         strict=True,
     )
 

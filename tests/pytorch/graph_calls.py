@@ -128,8 +128,9 @@ def names(kind):
         kernels = {name: harness.compile(function) for name, function in FUNCTIONS.items()}
         operators = {n: tirx_triton.custom_op(f"tirx_graphs::{n}", k) for n, k in kernels.items()}
         converted = {}
-        for name, function in FUNCTIONS.items():
-            module = tirx_triton.to_triton(function, harness.ARCH)
+        for number, (name, function) in enumerate(FUNCTIONS.items()):
+            style = "auto" if number % 2 else "ptx"
+            module = tirx_triton.to_triton(function, harness.ARCH, style=style)
             module._DEVICE_TYPE = DEVICE
             converted[name] = getattr(module, name)
         routes = {

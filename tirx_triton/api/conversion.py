@@ -31,7 +31,7 @@ def to_triton(
     /,
     arch: str | None = None,
     *,
-    style: Style = "auto",
+    style: Style = "ptx",
     optimize: bool = True,
     **constexprs: object,
 ) -> ModuleType:
@@ -41,9 +41,9 @@ def to_triton(
     `triton.JITFunction` for each kernel. A function of scalars with no launch becomes a
     `@triton.jit` function for other kernels to call. `inspect.getsource` gives the module's file.
 
-    A kernel is plain Triton where that means the same, and else holds our PTX. `style="triton"`
-    makes an obstacle an error, and `style="ptx"` writes every kernel as PTX. `style="minimal"` is
-    as "triton", with brief checks and ordinary launches, which PyTorch's graphs do not protect.
+    By default a kernel holds our PTX. With `style="auto"` it is plain Triton where that means the
+    same, and `style="triton"` makes an obstacle an error. `style="minimal"` is as "triton", with
+    brief checks and ordinary launches, which PyTorch's graphs do not protect.
 
     `arch` and `optimize` are as for `compile`. `constexprs` specialise a `@T.jit` function.
     """
@@ -85,7 +85,7 @@ def source_of(
     arch: str | None,
     constexprs: Mapping[str, object],
     *,
-    style: Style = "auto",
+    style: Style = "ptx",
     optimize: bool = True,
 ) -> str:
     """The text of the module."""

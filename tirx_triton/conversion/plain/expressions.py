@@ -221,6 +221,12 @@ def _binary(writer: Expressions, node: ir.Call) -> Value:
         numbers = {int(each.number) % (2 * sign) for each in (a, b) if each.number is not None}
         if (sign - 1 if node.op == "bitwiseand" else sign) in numbers:
             writer.note_bits("changes a sign", node.type)
+    negated = {("sub", 0, None): b, ("mul", None, -1): a, ("mul", -1, None): b}.get(
+        (node.op, a.number, b.number)
+    )
+    if negated and node.type.kind is Kind.INT and negated.bounds[0] == node.type.limits[0]:
+        # LLVM may make `abs` of it, which backend/ptx_text.py could not then respell.
+        raise Obstacle("it may negate the lowest integer, whose sign ptxas would get wrong")
     is_single = node.type.kind is Kind.FLOAT and node.type.bits <= 32
     if node.op == "div" and is_single and writer.options.precise_div:
         return convert(derived(FLOAT32, "tl.div_rn({}, {})", for_math(a), for_math(b)), a.type)
