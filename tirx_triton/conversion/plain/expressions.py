@@ -221,9 +221,8 @@ def _binary(writer: Expressions, node: ir.Call) -> Value:
         numbers = {int(each.number) % (2 * sign) for each in (a, b) if each.number is not None}
         if (sign - 1 if node.op == "bitwiseand" else sign) in numbers:
             writer.note_bits("changes a sign", node.type)
-    negated = {("sub", 0, None): b, ("mul", None, -1): a, ("mul", -1, None): b}.get(
-        (node.op, a.number, b.number)
-    )
+    negated = b if (node.op, a.number) in (("sub", 0), ("mul", -1)) else None
+    negated = a if (node.op, b.number) == ("mul", -1) else negated
     if negated and node.type.kind is Kind.INT and negated.bounds[0] == node.type.limits[0]:
         # LLVM may make `abs` of it, which backend/ptx_text.py could not then respell.
         raise Obstacle("it may negate the lowest integer, whose sign ptxas would get wrong")
